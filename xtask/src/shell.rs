@@ -19,6 +19,11 @@ pub fn target_dir() -> PathBuf {
 pub fn cargo(words: &str) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.args(words.split(' ')).current_dir(root());
+    command
+}
+
+/// Shows a command, runs it, and fails if it does.
+pub fn run(command: &mut Command) -> Result<()> {
     // What cargo tells a program about its package would make build scripts that read it run again.
     for (name, _) in std::env::vars_os() {
         if name.to_str().is_some_and(|name| {
@@ -27,11 +32,6 @@ pub fn cargo(words: &str) -> Command {
             command.env_remove(name);
         }
     }
-    command
-}
-
-/// Shows a command, runs it, and fails if it does.
-pub fn run(command: &mut Command) -> Result<()> {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
     eprintln!("$ {line}");

@@ -1,6 +1,5 @@
 """Gives JAX the platform `xlars`. JAX calls `initialize` by itself; choose the platform with JAX_PLATFORMS=xlars."""
 
-import importlib.util
 import os
 import warnings
 
@@ -12,12 +11,7 @@ KNOWN_JAX_VERSIONS = ("0.10.2",)
 
 def library_path() -> str:
     """The plugin's shared library: the installed one, unless XLARS_LIBRARY names another build."""
-    if path := os.environ.get("XLARS_LIBRARY"):
-        return path
-    spec = importlib.util.find_spec(f"{__name__}._plugin")
-    if spec is None or spec.origin is None:
-        raise ImportError("jax_xlars has no compiled plugin; install it with `pip install ./xla-pjrt`")
-    return spec.origin
+    return os.environ.get("XLARS_LIBRARY") or os.path.join(os.path.dirname(__file__), "plugin.so")
 
 
 def initialize() -> None:
