@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,6 @@ class CargoHook(BuildHookInterface):
         if self.target_name == "sdist":
             for path in sources(workspace):
                 build_data["force_include"][str(path)] = f"{WORKSPACE}/{path.relative_to(workspace)}"
-            # In a checkout it is a link, which would dangle.
-            build_data["force_include"][str((root / "LICENSE").resolve())] = "LICENSE"
             return
         # Beside the sources, an editable install finds it too. A process may have the old one mapped.
         (root / LIBRARY).unlink(missing_ok=True)
@@ -36,8 +35,9 @@ class CargoHook(BuildHookInterface):
 
 def sources(workspace: Path) -> list[Path]:
     """What cargo needs to load the workspace, and so to accept its lock file, and to build the library."""
-    in_each_crate = ("Cargo.toml", "build.rs", "src/**/*", "proto/**/*", "benches/**/*.rs", "examples/**/*.rs")
-    patterns = ["Cargo.*", "README.md", *(f"x*/{pattern}" for pattern in in_each_crate)]
+    members = tomllib.loads((workspace / "Cargo.toml").read_text("utf-8"))["workspace"]["members"]
+    in_each = ("Cargo.toml", "**/*.rs", "proto/**/*")
+    patterns = ["Cargo.*", "README.md", *(f"{member}/{pattern}" for member in members for pattern in in_each)]
     return sorted(path for pattern in patterns for path in workspace.glob(pattern) if path.is_file())
 
 
