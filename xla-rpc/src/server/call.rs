@@ -159,6 +159,10 @@ impl Call {
         }
     }
 
+    pub(super) fn arguments(&self, handles: &[GlobalDataHandle]) -> Result<Vec<Data>> {
+        handles.iter().map(|&handle| self.data(Some(handle))).collect()
+    }
+
     pub(super) fn register(&self, held: Held, shares: Vec<Share>) -> Result<i64> {
         // Nobody would learn the handle, or free it.
         if self.cancel.is_cancelled() {

@@ -39,11 +39,7 @@ pub(super) fn execute(call: &Call, request: Bytes) -> Result<Outgoing> {
         )));
     };
     check_argument_count(request.arguments.len(), program.signature().parameters.len())?;
-    let values = request
-        .arguments
-        .iter()
-        .map(|&handle| call.data(Some(handle)))
-        .collect::<Result<Vec<_>>>()?;
+    let values = call.arguments(&request.arguments)?;
     let mut donated = vec![false; values.len()];
     for &position in &request.donated_arguments {
         let flag = donated.get_mut(position as usize);
@@ -108,11 +104,7 @@ pub(super) fn graph_statistics(_: &Call, request: Bytes) -> Result<Outgoing> {
 }
 
 fn run_graph(call: &Call, request: ExecuteGraphRequest) -> Result<ExecuteResponse> {
-    let arguments = request
-        .arguments
-        .iter()
-        .map(|&handle| call.data(Some(handle)))
-        .collect::<Result<Vec<_>>>()?;
+    let arguments = call.arguments(&request.arguments)?;
     let options = request.execution_options.unwrap_or_default();
     let shapes = arguments.iter().map(|data| data.shape().clone()).collect();
     let (program, profile) = compiled(call, &request.computation, &options, shapes)?;

@@ -123,28 +123,12 @@ impl Router {
             }))
         });
         let handler = tower::service_fn(move |request: tonic::Request<Bytes>| {
-            let (start, call) = (
-                Instant::now(),
-                method.call(
-                    state.clone(),
-                    session.clone(),
-                    in_transit.clone(),
-                    request.into_inner(),
-                ),
-            );
+            let start = Instant::now();
+            let message = request.into_inner();
+            let call = method.call(state.clone(), session.clone(), in_transit.clone(), message);
             async move {
                 let outcome = call.await;
-                match &outcome {
-                    Ok(_) => {
-                        tracing::debug!(method = method.name, elapsed = ?start.elapsed(), "ok")
-                    }
-                    Err(error) if error.kind() == ErrorKind::Internal => {
-                        tracing::error!(method = method.name, "{:?}", error.message())
-                    }
-                    Err(error) => {
-                        tracing::debug!(method = method.name, kind = ?error.kind(), "{:?}", error.message())
-                    }
-                }
+                log(method.name, outcome.as_ref().map(|_| start.elapsed()));
                 outcome.map(tonic::Response::new).map_err(to_status)
             }
         });
@@ -167,6 +151,18 @@ impl Router {
     }
 }
 
+/// A message may quote the caller's text, so it is logged with escapes.
+fn log(method: &str, outcome: Result<Duration, &Error>) {
+    match outcome {
+        Ok(elapsed) => tracing::debug!(method, ?elapsed, "ok"),
+        Err(error) if error.kind() == ErrorKind::Internal => {
+            tracing::error!(method, "{:?}", error.message())
+        }
+        Err(error) => tracing::debug!(method, kind = ?error.kind(), "{:?}", error.message()),
+    }
+}
+
+/// A part of a response, which counts as in transit until it has been sent.
 struct Unsent {
     bytes: Bytes,
     _share: Arc<Mutex<Share>>,

@@ -178,13 +178,13 @@ impl Link {
         }
         let path = format!("{SERVICE_PATH}{method}").try_into().map_err(Error::internal)?;
         grpc.ready().await.map_err(|error| unavailable(&self.address, &error))?;
-        let response = grpc.unary(request, path, BytesCodec).await;
-        response.map(tonic::Response::into_inner).map_err(|status| match std::error::Error::source(
-            &status,
-        ) {
-            Some(cause) => unavailable(&self.address, cause),
-            None => to_error(&status),
-        })
+        match grpc.unary(request, path, BytesCodec).await {
+            Ok(response) => Ok(response.into_inner()),
+            Err(status) => Err(match std::error::Error::source(&status) {
+                Some(cause) => unavailable(&self.address, cause),
+                None => to_error(&status),
+            }),
+        }
     }
 
     async fn release(&self) {

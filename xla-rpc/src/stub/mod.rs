@@ -44,6 +44,12 @@ impl ConnectOptions {
         Self { token: Some(token.into()), ..self }
     }
 
+    /// Sets [`tls_ca`](Self::tls_ca).
+    #[must_use]
+    pub fn with_tls_ca(self, certificate: Vec<u8>) -> Self {
+        Self { tls_ca: Some(certificate), ..self }
+    }
+
     /// Sets [`timeout`](Self::timeout).
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
@@ -153,14 +159,9 @@ impl Service for Stub {
     fn transfer_to_client(&self, data: &Data) -> Result<Literal> {
         let request =
             TransferToClientRequest { data: Some(handle_of(data)?), ..Default::default() };
-        literal(
-            self.call::<TransferToClientResponse>(
-                "TransferToClient",
-                Outgoing::of(&request),
-                None,
-            )?
-            .literal,
-        )
+        let response: TransferToClientResponse =
+            self.call("TransferToClient", Outgoing::of(&request), None)?;
+        literal(response.literal)
     }
 
     fn deconstruct_tuple(&self, tuple: &Data) -> Result<Vec<Data>> {
@@ -211,7 +212,10 @@ impl Service for Stub {
         arguments: &mut [Argument<'_>],
         options: &ExecuteOptions,
     ) -> Result<Data> {
-        let given_up = |(_, argument): &(u32, &Argument<'_>)| matches!(argument, Argument::Donated(data) if data.is_sole_remote_handle());
+        let given_up = |(_, argument): &(u32, &Argument<'_>)| match argument {
+            Argument::Donated(data) => data.is_sole_remote_handle(),
+            Argument::Borrowed(_) => false,
+        };
         let request = ExecuteRequest {
             handle: Some(ExecutionHandle { handle: number(program.remote_handle())? }),
             arguments: arguments
@@ -244,13 +248,8 @@ impl Service for Stub {
             shape_with_layout: xla_proto::encode_shape(shape).into(),
             ..Default::default()
         };
-        literal(
-            self.call::<TransferFromOutfeedResponse>(
-                "TransferFromOutfeed",
-                Outgoing::of(&request),
-                cancel,
-            )?
-            .literal,
-        )
+        let response: TransferFromOutfeedResponse =
+            self.call("TransferFromOutfeed", Outgoing::of(&request), cancel)?;
+        literal(response.literal)
     }
 }
