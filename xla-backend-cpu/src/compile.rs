@@ -196,7 +196,7 @@ impl Linker<'_> {
         let Buffer { bytes, home } = &self.buffers[id];
         let identity = matches!(home, Home::Constant(_))
             .then(|| Arc::clone(self.constants[id].get_or_insert_default()));
-        Place { home: home.clone(), bytes: *bytes, identity }
+        Place { buffer: id, home: home.clone(), bytes: *bytes, identity }
     }
 }
 

@@ -1,6 +1,5 @@
 //! Matching the arrays of input files to a program's parameters.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -9,13 +8,16 @@ use xla_hlo::{ArrayShape, Literal, Module, Scalar, Shape, ShapeIndex};
 use xla_service::{Client, Data};
 
 use crate::inputs::{self, Array, Contents};
+use crate::names::Names;
+use crate::report::{quoted, say, some_names};
 
 #[derive(clap::Args)]
 pub struct InputArgs {
     /// Arrays for the parameters: .npy, .npz, .safetensors, or packed .bin [default: random values]
     ///
     /// Named arrays go to the parameters of those names. The rest, such as an archive's arr_0,
-    /// arr_1, ..., fill the other parameters in order, and tuples depth first.
+    /// arr_1, ..., fill the other parameters in order, and tuples depth first. Repeat the option for
+    /// several files; `-` is standard input.
     #[arg(long, short, value_name = "FILE")]
     input: Vec<PathBuf>,
     /// Convert inputs to the element types of their parameters
@@ -47,10 +49,9 @@ impl InputArgs {
         }
         let mut files = Vec::new();
         for path in &self.input {
-            files.push((
-                path,
-                inputs::read(path).with_context(|| format!("cannot read {}", path.display()))?,
-            ));
+            let parts =
+                inputs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            files.extend(parts.into_iter().map(|contents| (path, contents)));
         }
         files.sort_by_key(|(_, contents)| !matches!(contents, Contents::Named(_)));
         for (path, contents) in files {
@@ -98,7 +99,7 @@ impl InputArgs {
                 }
                 ensure!(
                     reader.is_exhausted()?,
-                    "{} bytes are left after the last parameter",
+                    "{} bytes are left after the last parameter; raw data must have the parameters' own types",
                     reader.remaining()?
                 );
             }
@@ -107,39 +108,33 @@ impl InputArgs {
     }
 
     fn place_by_name(&self, arrays: Vec<(String, Array)>, slots: &mut [Slot]) -> Result<()> {
-        let named = || {
-            slots
-                .iter()
-                .enumerate()
-                .filter(|(_, slot)| slot.path.is_empty())
-                .filter_map(|(i, slot)| Some((slot.name.as_deref()?, i)))
-        };
-        // Front ends make names unique with a number, as in `weights.3`. `None` marks a stem that two share.
-        let mut places: HashMap<String, Option<usize>> = HashMap::new();
-        for (name, i) in named() {
-            if let Some((stem, _)) =
-                name.rsplit_once('.').filter(|(_, suffix)| suffix.parse::<u64>().is_ok())
-            {
-                places.entry(stem.to_owned()).and_modify(|place| *place = None).or_insert(Some(i));
-            }
-        }
-        places.extend(named().map(|(name, i)| (name.to_owned(), Some(i))));
-        let (known, unknown): (Vec<_>, Vec<_>) =
-            arrays.into_iter().partition(|(name, _)| places.contains_key(name));
+        let whole = slots.iter().enumerate().filter(|(_, slot)| slot.path.is_empty());
+        let parameters: Vec<_> =
+            whole.filter_map(|(i, slot)| Some((slot.name.as_deref()?, i))).collect();
+        let names = Names::new(parameters.iter().copied());
+        let (unknown, known): (Vec<_>, Vec<_>) =
+            arrays.into_iter().partition(|(name, _)| names.find(name).is_empty());
         let unknown = some_names(unknown.iter().map(|(name, _)| name.as_str()));
+        let advice = "to fill them in order, save the arrays without names, as arr_0, arr_1, ...";
+        ensure!(
+            !parameters.is_empty(),
+            "its arrays have names ({unknown}), but the parameters do not; {advice}, \
+             or keep the names in JAX's `as_text` with `debug_info=True`"
+        );
         if known.is_empty() {
-            let names = some_names(named().map(|(name, _)| name));
-            bail!(
-                "its arrays ({unknown}) match none of the parameters ({names}); to fill them in order, save the arrays without names, as arr_0, arr_1, ..."
-            );
+            let names = some_names(parameters.iter().map(|&(name, _)| name));
+            bail!("its arrays ({unknown}) match none of the parameters ({names}); {advice}");
         } else if !unknown.is_empty() {
-            eprintln!("warning: no parameter is named {unknown}");
+            say(format_args!("warning: no parameter is named {unknown}"));
         }
         for (name, array) in known {
-            let slot = &mut slots[places[&name]
-                .ok_or_else(|| anyhow!("several parameters are named `{name}` and a number"))?];
-            ensure!(slot.value.is_none(), "{slot} has been given already");
-            self.fill(slot, &format!("`{name}`"), array)?;
+            let (places, name) = (names.find(&name), quoted(&name));
+            if let [first, second, ..] = *places {
+                bail!("{name} could mean {} or {}", slots[first], slots[second]);
+            }
+            let slot = &mut slots[places[0]];
+            ensure!(slot.value.is_none(), "{name} is for {slot}, which has been given already");
+            self.fill(slot, &name, array)?;
         }
         Ok(())
     }
@@ -217,19 +212,12 @@ fn random_array(shape: &ArrayShape, random: &mut fastrand::Rng) -> Result<Litera
     Ok(Literal::from_scalars(shape.clone(), std::iter::repeat_with(draw))?)
 }
 
-fn some_names<'a>(names: impl Iterator<Item = &'a str>) -> String {
-    let mut shown: Vec<String> =
-        names.take(7).map(|name| format!("`{}`", name.escape_debug())).collect();
-    shown.iter_mut().skip(6).for_each(|rest| *rest = "...".to_owned());
-    shown.join(", ")
-}
-
 impl fmt::Display for Slot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.path.is_empty() {
             write!(f, "element {} of ", self.path)?;
         }
         write!(f, "parameter {}", self.parameter)?;
-        self.name.iter().try_for_each(|name| write!(f, " (`{}`)", name.escape_debug()))
+        self.name.iter().try_for_each(|name| write!(f, " ({})", quoted(name)))
     }
 }

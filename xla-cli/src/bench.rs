@@ -1,6 +1,5 @@
 //! `xla bench`.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -84,7 +83,7 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
              memory     {temp:.2} MiB of temporaries, {cached:.2} MiB of packed weights, {peak:.2} MiB on the device at most"
         )
     };
-    Ok(writeln!(std::io::stdout(), "{report}")?)
+    outputs::emit(None, (report + "\n").as_bytes())
 }
 
 /// Runs a program again and again, feeding aliased results back in.

@@ -1,9 +1,11 @@
 //! `xla run --check`: comparing with the evaluator, and finding where the two part.
 
 use anyhow::{Context, Result, anyhow};
-use xla_hlo::{Computation, ElementType, Emitter, InstrId, Literal, Module, Op};
+use xla_hlo::{Computation, ElementType, Emitter, Instr, InstrId, Literal, Module, Op};
 use xla_literal::compare::{Tolerance, near};
 use xla_service::{Client, DebugOptions};
+
+use crate::report::quoted;
 
 pub fn against_evaluator(
     client: &Client,
@@ -59,7 +61,7 @@ fn first_difference(
     let module =
         xla_service::run_passes(module, &["call-inliner", "dce"], &DebugOptions::default())?;
     let differs_after = |count: usize| -> Result<bool> {
-        let cut = cut_after(&module, count)?;
+        let cut = cut_after(&module, count, &still_needed(module.entry(), count))?;
         Ok(compare(&xla_eval::evaluate(&cut, arguments)?, &client.run(&cut, arguments)?).is_err())
     };
     let (mut agrees, mut differs) = (0, module.entry().len());
@@ -70,34 +72,89 @@ fn first_difference(
         let middle = agrees.midpoint(differs);
         *(if differs_after(middle)? { &mut differs } else { &mut agrees }) = middle;
     }
-    let id = InstrId::from_u32(agrees as u32);
-    let instr = &module.entry()[id];
-    let name = instr.metadata.name.as_deref().map_or_else(|| id.to_string(), str::to_owned);
+
+    let instr = &module.entry()[InstrId::from_u32(agrees as u32)];
+    let operands = xla_eval::evaluate(&cut_after(&module, agrees, &instr.operands)?, arguments)?;
+    let operands = operands.as_tuple().expect("a cut gives a tuple");
+    let alone = |id| {
+        let mut part = Module::new(module.name.clone());
+        part.import(&module, id);
+        part
+    };
+    let culprit = describe(instr);
+    Ok(Some(match &instr.op {
+        Op::While { condition, body } => {
+            match first_in_loop(client, &alone(*condition), &alone(*body), &operands[0])? {
+                Some(inner) => format!("{inner} of {culprit}"),
+                None => format!(
+                    "{culprit}\nEach iteration agrees when it starts from the evaluator's values, \
+                     so the loop may only be magnifying differences of rounding."
+                ),
+            }
+        }
+        Op::Conditional(branches) => {
+            let branch = match operands[0].as_slice::<bool>() {
+                Ok(choice) => usize::from(!choice[0]),
+                Err(_) => (operands[0].as_slice::<i32>()?[0] as usize).min(branches.len() - 1),
+            };
+            first_difference(client, &alone(branches[branch]), &operands[1 + branch..][..1])?
+                .map(|inner| format!("{inner},\nin branch {branch} of {culprit}"))
+                .unwrap_or(culprit)
+        }
+        _ => culprit,
+    }))
+}
+
+/// Each iteration starts from the evaluator's state, so that differences cannot build up.
+fn first_in_loop(
+    client: &Client,
+    condition: &Module,
+    body: &Module,
+    start: &Literal,
+) -> Result<Option<String>> {
+    let (mut state, mut iteration) = ([start.clone()], 0);
+    while xla_eval::evaluate(condition, &state)?.as_slice::<bool>()? == [true] {
+        let next = xla_eval::evaluate(body, &state)?;
+        if compare(&next, &client.run(body, &state)?).is_err() {
+            let inner = first_difference(client, body, &state)?;
+            return Ok(inner.map(|inner| format!("{inner},\nin iteration {iteration}")));
+        }
+        (state, iteration) = ([next], iteration + 1);
+    }
+    Ok(None)
+}
+
+fn describe(instr: &Instr) -> String {
+    let name: String = instr.metadata.name.iter().map(|name| quoted(name) + " = ").collect();
     let source = instr.metadata.source.iter().filter(|source| !source.file.is_empty());
     let place: String =
         source.map(|source| format!(", from {}:{}", source.file, source.line)).collect();
-    Ok(Some(format!("`{name}` = {} {}{place}", instr.shape, instr.op.name())))
+    format!("{name}{} {}{place}", instr.shape, instr.op.name())
 }
 
-fn cut_after(module: &Module, count: usize) -> Result<Module> {
-    let old = module.entry();
-    let mut cut = Module::new(module.name.clone());
-    module
-        .iter()
-        .take(module.len() - 1)
-        .for_each(|(_, computation)| _ = cut.push(computation.clone()));
-    let mut entry = Computation::new(old.name.clone());
-    let later = old.iter().skip(count).flat_map(|(_, instr)| instr.operands.iter().copied());
-    let mut needed: Vec<InstrId> =
-        later.chain([old.root()]).filter(|id| id.index() < count).collect();
+/// What the first `count` instructions compute for the rest.
+fn still_needed(entry: &Computation, count: usize) -> Vec<InstrId> {
+    let later = entry.iter().skip(count).flat_map(|(_, instr)| instr.operands.iter().copied());
+    let mut needed: Vec<InstrId> = later.chain([entry.root()]).collect();
+    needed.retain(|&id| id.index() < count && !matches!(entry[id].op, Op::Parameter { .. }));
     needed.sort_unstable();
     needed.dedup();
-    needed.retain(|&id| !matches!(old[id].op, Op::Parameter { .. }));
-    let kept = old
-        .iter()
-        .filter(|(id, instr)| id.index() < count || matches!(instr.op, Op::Parameter { .. }));
-    kept.for_each(|(_, instr)| _ = entry.push(instr.clone()));
-    Emitter::new(&mut cut, &mut entry).add(Op::Tuple, &needed)?;
+    needed
+}
+
+/// The first `count` instructions and every parameter, with a tuple of `results` as the root.
+fn cut_after(module: &Module, count: usize, results: &[InstrId]) -> Result<Module> {
+    let (mut cut, old) = (Module::new(module.name.clone()), module.entry());
+    for (_, computation) in module.iter().take(module.len() - 1) {
+        cut.push(computation.clone());
+    }
+    let mut entry = Computation::new(old.name.clone());
+    for (id, instr) in old.iter() {
+        if id.index() < count || matches!(instr.op, Op::Parameter { .. }) {
+            entry.push(instr.clone());
+        }
+    }
+    Emitter::new(&mut cut, &mut entry).add(Op::Tuple, results)?;
     cut.push(entry);
     Ok(cut)
 }
@@ -132,30 +189,39 @@ mod tests {
         }
     }
 
+    /// What the check says of the faulty backend, on a program that the sound one passes.
+    fn culprit(text: &str, arguments: &[Literal]) -> String {
+        let module = xla_hlo::parse(text).unwrap();
+        let check = |client: Client| {
+            against_evaluator(&client, &module, arguments, &client.run(&module, arguments).unwrap())
+        };
+        check(Client::interpreter()).unwrap();
+        let report = check(Client::new(Faulty(Interpreter::new(&DeviceOptions::default()))));
+        let report = report.unwrap_err().to_string();
+        report.split_once("the first instruction that differs is ").unwrap().1.to_owned()
+    }
+
     #[test]
     fn a_wrong_result_is_traced_to_its_instruction() {
         let text = "x = f32[4] parameter(0)\n a = negate(x)\n b = multiply(a, x)
             wave = sine(b), metadata={source_file=\"model.py\" source_line=12}
             y = f32[4] parameter(1)\n c = add(wave, y)\n d = abs(c)\n ROOT e = add(d, a)";
-        let module = xla_hlo::parse(text).unwrap();
         let arguments = [[0.1f32, 0.2, 0.3, 0.4], [1.0; 4]].map(|values| Literal::vector(&values));
-        let check = |client: Client| {
-            against_evaluator(
-                &client,
-                &module,
-                &arguments,
-                &client.run(&module, &arguments).unwrap(),
-            )
-        };
-        check(Client::interpreter()).unwrap();
-        let report = check(Client::new(Faulty(Interpreter::new(&DeviceOptions::default()))))
-            .unwrap_err()
-            .to_string();
-        assert!(
-            report.ends_with(
-                "the first instruction that differs is `wave` = f32[4] sine, from model.py:12"
-            ),
-            "{report}"
+        assert_eq!(culprit(text, &arguments), "`wave` = f32[4] sine, from model.py:12");
+    }
+
+    #[test]
+    fn the_search_goes_into_loops_and_branches() {
+        let text = "
+            small { x = f32[] parameter(0)  ROOT twice = add(x, x) }
+            large { x = f32[] parameter(0)  wave = sine(x)  size = abs(wave)  y = add(x, x)  ROOT z = add(y, size) }
+            more { x = f32[] parameter(0)  end = f32[] constant(8.5)  ROOT go = compare(x, end), direction=LT }
+            step { x = f32[] parameter(0)  end = f32[] constant(8)  low = compare(x, end), direction=LT
+              ROOT pick = f32[] conditional(low, x, x), true_computation=small, false_computation=large }
+            ENTRY main { x = f32[] parameter(0)  ROOT loop = f32[] while(x), condition=more, body=step }";
+        assert_eq!(
+            culprit(text, &[Literal::scalar(1.0f32)]),
+            "`wave` = f32[] sine,\nin branch 1 of `pick` = f32[] conditional,\nin iteration 3 of `loop` = f32[] while"
         );
     }
 }

@@ -1,7 +1,7 @@
 //! Reading files of arrays.
 
 use std::fs::File;
-use std::io::{BufReader, Cursor, Read, Seek};
+use std::io::{self, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -35,7 +35,12 @@ impl Array {
     pub fn into_literal(self, wanted: ElementType) -> Result<Literal> {
         Ok(match self {
             Self::Typed(literal) => literal,
-            Self::NumPy(array) => array.into_literal_as(wanted)?,
+            Self::NumPy(array) => {
+                // Only one such type has two bytes.
+                let is_bf16 =
+                    array.is_void && array.literal.array_shape()?.element_type().byte_size() == 2;
+                array.into_literal_as(if is_bf16 { ElementType::BF16 } else { wanted })?
+            }
         })
     }
 }
@@ -44,57 +49,77 @@ pub fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-pub fn read(path: &Path) -> Result<Contents> {
-    let mut source: Box<dyn Source> = match path.is_file() {
+/// Reads a file, or standard input for `-`. An archive may have arrays both with and without names.
+pub fn read(path: &Path) -> Result<Vec<Contents>> {
+    let is_file = path != "-" && path.is_file();
+    let mut source: Box<dyn Source> = match is_file {
         true => Box::new(BufReader::new(File::open(path)?)),
         // A pipe cannot be read twice.
-        false => Box::new(Cursor::new(std::fs::read(path)?)),
+        false => Box::new(Cursor::new(read_whole(path)?)),
     };
     let mut head = Vec::new();
     source.by_ref().take(9).read_to_end(&mut head)?;
     source.rewind()?;
-    if head.starts_with(npy::MAGIC) {
-        Ok(Contents::InOrder(vec![(None, Array::NumPy(npy::read(source)?))]))
-    } else if head.starts_with(b"PK\x03\x04") || head.starts_with(b"PK\x05\x06") {
-        by_name_or_number(
-            npz::read(source)?
-                .into_iter()
-                .map(|(name, array)| (name, Array::NumPy(array)))
-                .collect(),
-        )
-    } else if head.ends_with(b"\0\0\0\0{") && !PACKED_EXTENSIONS.contains(&&*extension(path)) {
-        let arrays = if path.is_file() {
-            safetensors::open(path)?
-        } else {
-            safetensors::read(read_all(source)?)?
-        };
-        by_name_or_number(
-            arrays.into_iter().map(|(name, array)| (name, Array::Typed(array))).collect(),
-        )
-    } else if PACKED_EXTENSIONS.contains(&&*extension(path)) {
-        Ok(Contents::Packed(PackedLiteralReader::new(source)))
-    } else {
-        bail!(
+    let is_packed = PACKED_EXTENSIONS.contains(&&*extension(path));
+    match Format::of(&head) {
+        Some(Format::Npy) => {
+            Ok(vec![Contents::InOrder(vec![(None, Array::NumPy(npy::read(source)?))])])
+        }
+        Some(Format::Npz) => by_name_or_number(npz::read(source)?, Array::NumPy),
+        _ if is_packed => Ok(vec![Contents::Packed(PackedLiteralReader::new(source))]),
+        Some(Format::Safetensors) if is_file => {
+            by_name_or_number(safetensors::open(path)?, Array::Typed)
+        }
+        Some(Format::Safetensors) => {
+            let mut bytes = Vec::new();
+            source.read_to_end(&mut bytes)?;
+            by_name_or_number(safetensors::read(Bytes::from_owner(bytes))?, Array::Typed)
+        }
+        None => bail!(
             "this is not an .npy, .npz or .safetensors file; packed raw data must be named .{}",
             PACKED_EXTENSIONS.join(" or .")
-        )
+        ),
     }
 }
 
-fn read_all(mut source: impl Read) -> Result<Bytes> {
+/// All of a file, or of standard input for `-`.
+pub fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
+    if path != "-" {
+        return std::fs::read(path);
+    }
     let mut bytes = Vec::new();
-    source.read_to_end(&mut bytes)?;
-    Ok(Bytes::from_owner(bytes))
+    io::stdin().read_to_end(&mut bytes).map(|_| bytes)
 }
 
-fn by_name_or_number(mut arrays: Vec<(String, Array)>) -> Result<Contents> {
-    let number = |name: &str| name.strip_prefix("arr_")?.parse::<usize>().ok();
-    if !arrays.iter().all(|(name, _)| number(name).is_some()) {
-        return Ok(Contents::Named(arrays));
+/// The formats of arrays that can be told by their first bytes.
+pub enum Format {
+    Npy,
+    Npz,
+    Safetensors,
+}
+
+impl Format {
+    pub fn of(head: &[u8]) -> Option<Self> {
+        match head {
+            _ if head.starts_with(npy::MAGIC) => Some(Self::Npy),
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Some(Self::Npz),
+            // The length of a header, and the start of its JSON.
+            [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Some(Self::Safetensors),
+            _ => None,
+        }
     }
-    arrays.sort_by_key(|(name, _)| number(name));
-    for (position, (name, _)) in arrays.iter().enumerate() {
+}
+
+fn by_name_or_number<T>(arrays: Vec<(String, T)>, wrap: fn(T) -> Array) -> Result<Vec<Contents>> {
+    let number = |name: &str| name.strip_prefix("arr_")?.parse::<usize>().ok();
+    let arrays = arrays.into_iter().map(|(name, array)| (name, wrap(array)));
+    let (mut numbered, named): (Vec<_>, Vec<_>) =
+        arrays.partition(|(name, _)| number(name).is_some());
+    numbered.sort_by_key(|(name, _)| number(name));
+    for (position, (name, _)) in numbered.iter().enumerate() {
         ensure!(number(name) == Some(position), "it has {name} where arr_{position} should be");
     }
-    Ok(Contents::InOrder(arrays.into_iter().map(|(name, array)| (Some(name), array)).collect()))
+    let in_order = numbered.into_iter().map(|(name, array)| (Some(name), array)).collect();
+    let named = (!named.is_empty()).then_some(Contents::Named(named));
+    Ok(named.into_iter().chain([Contents::InOrder(in_order)]).collect())
 }

@@ -6,10 +6,13 @@ mod check;
 mod compiler;
 mod graph;
 mod inputs;
+mod names;
 mod opt;
 mod outputs;
 mod profile;
 mod program;
+mod remote;
+mod report;
 mod run;
 mod serve;
 
@@ -33,9 +36,10 @@ struct Cli {
 const EXAMPLES: &str = "\
 Examples:
   xla run model.hlo --input inputs.npz --output results.npz
-  xla run model.mlir --check
+  xla run model.mlir --check --profile
   xla bench model.hlo --input inputs.npz
   xla opt model.hlo --stage asm
+  xla graph model.hlo --stage fused -o model.svg
   xla serve --port=1685
 
 A PROGRAM is HLO text, an HloModuleProto, StableHLO text or StableHLO bytecode; `-` is standard input.
@@ -75,19 +79,5 @@ fn main() -> ExitCode {
             io::stdout().write_all(&script).map_err(Into::into)
         }
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        // The reader, such as `head`, has all that it wants.
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    report::exit_status(outcome)
 }

@@ -7,6 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use xla_service::{Client, CompileOptions, Module, Stage};
 
 use crate::compiler::CompilerArgs;
+use crate::report::WrongUsage;
 use crate::{inputs, outputs, program};
 
 #[derive(clap::Args)]
@@ -45,12 +46,19 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     let Some(path) = args.program.as_ref().filter(|_| !args.list_passes) else {
         return outputs::emit(output, (names.join("\n") + "\n").as_bytes());
     };
+    let format = output.map(inputs::extension).unwrap_or_default();
+    let as_proto = format == "pb";
+    ensure!(
+        !matches!(&*format, "mlir" | "mlirbc"),
+        WrongUsage(
+            "StableHLO is only read; write HLO text (.hlo) or an HloModuleProto (.pb)".into()
+        )
+    );
     let module = program::load(path)?;
-    let as_proto = output.is_some_and(|path| inputs::extension(path) == "pb");
     if args.stage != Stage::Hlo {
         ensure!(
             args.passes.is_none() && !as_proto,
-            "--passes and .pb output go only with --stage hlo"
+            WrongUsage("--passes and .pb output go only with --stage hlo".into())
         );
         return outputs::emit(output, stage_text(&client, &module, args.stage)?.as_bytes());
     }
@@ -77,7 +85,7 @@ pub fn optimized(client: &Client, module: &Module, passes: Option<&[String]>) ->
     })
 }
 
-pub fn stage_text(client: &Client, module: &Module, stage: Stage) -> Result<String> {
+fn stage_text(client: &Client, module: &Module, stage: Stage) -> Result<String> {
     let program = client.compile_with(module, &CompileOptions::default().with_stage(stage))?;
     let text = program.as_local().and_then(|executable| executable.stage_text(stage));
     text.with_context(|| format!("this backend has no stage `{stage}`"))

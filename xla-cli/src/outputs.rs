@@ -9,19 +9,35 @@ use xla_literal::packed::PackedLiteralWriter;
 use xla_literal::{Literal, Shape, npy, npz, safetensors};
 
 use crate::inputs::{PACKED_EXTENSIONS, extension};
+use crate::report::say;
 
-pub trait Sink: Write + Seek {}
+trait Sink: Write + Seek {}
 impl<T: Write + Seek> Sink for T {}
 
 /// Fails now, rather than after a long run, if a result of this shape could not be saved at `path`.
 pub fn check_destination(path: &Path, result: &Shape) -> Result<()> {
-    let count = result.arrays().len();
+    let (count, format) = (result.arrays().len(), extension(path));
     ensure!(
-        extension(path) != "npy" || count == 1,
+        format != "npy" || count == 1,
         "{} can hold one array, but the result has {count}; use .npz",
         path.display()
     );
-    if !is_device(path) {
+    if !["", "npy", "npz", "safetensors"]
+        .iter()
+        .chain(&PACKED_EXTENSIONS)
+        .any(|&known| known == format)
+    {
+        say(format_args!(
+            "warning: there is no format .{format}, so {} will be an .npz file",
+            path.display()
+        ));
+    }
+    check_writable(path)
+}
+
+/// Fails now if nothing could be written at `path`.
+pub fn check_writable(path: &Path) -> Result<()> {
+    if !is_stream(path) {
         temporary_beside(path).with_context(|| cannot_write(path))?;
     }
     Ok(())
@@ -46,18 +62,20 @@ pub fn save_arrays(path: &Path, result: &Literal) -> Result<()> {
 
 /// Writes to the file if there is one, and otherwise to standard output.
 pub fn emit(path: Option<&Path>, bytes: &[u8]) -> Result<()> {
-    match path {
-        Some(path) => write_atomically(path, |sink| Ok(sink.write_all(bytes)?)),
-        None => Ok(std::io::stdout().write_all(bytes)?),
-    }
+    write_atomically(path.unwrap_or("-".as_ref()), |sink| Ok(sink.write_all(bytes)?))
 }
 
 fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Sink) -> Result<()>) -> Result<()> {
     let attempt = || -> Result<()> {
-        if is_device(path) {
+        if is_stream(path) {
             let mut bytes = Cursor::new(Vec::new());
             write(&mut bytes)?;
-            return Ok(std::fs::write(path, bytes.into_inner())?);
+            return Ok(match path == "-" {
+                true => std::io::stdout()
+                    .write_all(bytes.get_ref())
+                    .and_then(|()| std::io::stdout().flush()),
+                false => std::fs::write(path, bytes.get_ref()),
+            }?);
         }
         // A link keeps pointing where it did.
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -73,9 +91,9 @@ fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Sink) -> Result<()>
     attempt().with_context(|| cannot_write(path))
 }
 
-/// Such as `/dev/null` or a pipe, which renaming would replace.
-fn is_device(path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+/// Standard output, or something that renaming would replace, such as `/dev/null` or a pipe.
+fn is_stream(path: &Path) -> bool {
+    path == "-" || path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
 fn temporary_beside(path: &Path) -> Result<NamedTempFile> {
@@ -93,5 +111,8 @@ fn temporary_beside(path: &Path) -> Result<NamedTempFile> {
 }
 
 fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
+    match path == "-" {
+        true => "cannot write to standard output".to_owned(),
+        false => format!("cannot write {}", path.display()),
+    }
 }

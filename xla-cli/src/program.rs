@@ -1,10 +1,11 @@
 //! Reading a program, in whichever form it comes.
 
-use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use xla_hlo::Module;
+
+use crate::inputs::{Format, read_whole};
 
 /// A program's bytes, and what to call it in a message.
 pub struct Source {
@@ -15,13 +16,9 @@ pub struct Source {
 impl Source {
     /// Reads a file, or standard input for `-`.
     pub fn read(path: &Path) -> Result<Self> {
-        let (name, bytes) = if path == "-" {
-            let mut bytes = Vec::new();
-            ("standard input".to_owned(), std::io::stdin().read_to_end(&mut bytes).map(|_| bytes))
-        } else {
-            (path.display().to_string(), std::fs::read(path))
-        };
-        Ok(Self { bytes: bytes.with_context(|| format!("cannot read {name}"))?, name })
+        let name =
+            if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
+        Ok(Self { bytes: read_whole(path).with_context(|| format!("cannot read {name}"))?, name })
     }
 
     /// The form is told by the contents, as a name says little and standard input has none.
@@ -35,16 +32,23 @@ pub fn load(path: &Path) -> Result<Module> {
 }
 
 fn parse(bytes: &[u8]) -> Result<Module> {
-    if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(xla_literal::npy::MAGIC) {
-        bail!("this is a file of arrays, not a program; give it with --input");
-    }
+    ensure!(!bytes.is_empty(), "it is empty");
+    ensure!(
+        Format::of(bytes).is_none(),
+        "this is a file of arrays, not a program; give it with --input"
+    );
     if xla_stablehlo::is_bytecode(bytes) {
         return Ok(xla_stablehlo::read_bytecode(bytes)?);
     }
-    // A message's first tags and lengths are control characters, which text never starts with.
+    // A message's first tags and lengths are control characters, which text has only for colours.
     let head = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(512)]).0;
-    if head.chars().any(|c| c < ' ' && !c.is_ascii_whitespace()) {
-        return xla_proto::decode_module(bytes).context("not text, and not a valid HloModuleProto");
+    if head.chars().any(|c| c < ' ' && !c.is_ascii_whitespace() && c != '\x1b') {
+        let module = xla_proto::decode_module(bytes);
+        ensure!(
+            module.is_ok() || !(0..bytes.len()).any(|at| xla_stablehlo::is_bytecode(&bytes[at..])),
+            "this wraps StableHLO, as JAX's `Exported.serialize()` does; save `mlir_module_serialized` instead"
+        );
+        return module.context("not text, and not a valid HloModuleProto");
     }
     let text = encoding_rs::UTF_8.decode(bytes).0;
     Ok(if xla_stablehlo::is_text(&text) {

@@ -1,6 +1,5 @@
 //! `xla run`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -10,7 +9,8 @@ use xla_service::{Argument, Client, Data, ExecuteOptions, Program};
 use crate::arguments::{InputArgs, upload};
 use crate::compiler::CompilerArgs;
 use crate::profile::Profiler;
-use crate::serve::RemoteArgs;
+use crate::remote::RemoteArgs;
+use crate::report::say;
 use crate::{check, outputs, program};
 
 #[derive(clap::Args)]
@@ -46,25 +46,40 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     if let Some(path) = &args.output {
         outputs::check_destination(path, &module.signature().result)?;
     }
+    args.trace.as_deref().map(outputs::check_writable).transpose()?;
     let arguments = args.inputs.load(&module)?;
     let client = args.remote.client(compiler)?;
     refuse_infeed(&module, &client)?;
     let kept = args.check.then(|| arguments.clone());
+    let profiler = Profiler::default();
     let result = match args.profile || args.trace.is_some() {
-        true => execute_profiled(args, &client, &module, arguments)?,
+        true => execute_profiled(&profiler, &client, &module, arguments)?,
         false => execute(&client, &client.compile(&module)?, arguments)?,
     };
     if let Some(arguments) = kept {
         check::against_evaluator(&client, &module, &arguments, &result)?;
-        eprintln!("the results agree with the evaluator's");
+        say("the results agree with the evaluator's");
     }
+
+    // Files come first: the reader of standard output may leave at any time.
+    let (records, mut text) = (profiler.records(), String::new());
     match &args.output {
-        Some(path) => outputs::save_arrays(path, &result),
-        None => Ok(result
-            .arrays()
-            .iter()
-            .try_for_each(|array| writeln!(std::io::stdout(), "{array}"))?),
+        Some(path) => outputs::save_arrays(path, &result)?,
+        None => text.extend(result.arrays().iter().map(|array| format!("{array}\n"))),
     }
+    if let Some(path) = &args.trace {
+        outputs::emit(Some(path), records.trace().as_bytes())?;
+        if records.left_out > 0 {
+            say(format_args!(
+                "warning: the trace has no room for the last {} steps",
+                records.left_out
+            ));
+        }
+    }
+    if args.profile {
+        text += &records.table();
+    }
+    outputs::emit(None, text.as_bytes())
 }
 
 /// Nothing else can reach a local device, so the program would wait for ever.
@@ -90,12 +105,11 @@ fn execute(client: &Client, program: &Program, arguments: Vec<Literal>) -> Resul
 
 /// The first runs fault pages in and pack weights, so it is a later one that is profiled.
 fn execute_profiled(
-    args: &Args,
+    profiler: &Profiler,
     client: &Client,
     module: &Module,
     arguments: Vec<Literal>,
 ) -> Result<Literal> {
-    let profiler = Profiler::new();
     let program = profiler.watch(|| client.compile(module))?;
     ensure!(
         program.as_local().and_then(|executable| executable.steps()).is_some(),
@@ -107,11 +121,5 @@ fn execute_profiled(
     run()?;
     run()?;
     let result = profiler.watch(|| tracing::info_span!("warm run").in_scope(run))?;
-    if args.profile {
-        std::io::stderr().write_all(profiler.table().as_bytes())?;
-    }
-    if let Some(path) = &args.trace {
-        outputs::emit(Some(path), profiler.trace().as_bytes())?;
-    }
     Ok(client.transfer_to_client(&result)?)
 }

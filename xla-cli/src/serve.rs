@@ -1,17 +1,18 @@
-//! `xla serve`, and the options that reach a server.
+//! `xla serve`.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-use xla_rpc::{ConnectOptions, Server, ServerOptions};
-use xla_service::{Client, DeviceOptions};
+use xla_rpc::{Server, ServerOptions};
+use xla_service::DeviceOptions;
 
 use crate::bench::seconds;
 use crate::compiler::CompilerArgs;
+use crate::remote::{read, read_token};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -76,23 +77,6 @@ struct Limits {
     drain_timeout: Option<Duration>,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Remote")]
-pub struct RemoteArgs {
-    /// Run on the `xla serve` at this address
-    #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["backend", "threads"])]
-    remote: Option<String>,
-    /// Send the bearer token in this file
-    #[arg(long, value_name = "FILE", requires = "remote")]
-    token_file: Option<PathBuf>,
-    /// Use TLS, and trust the authority with this PEM certificate
-    #[arg(long, value_name = "FILE", requires = "remote")]
-    tls_ca: Option<PathBuf>,
-    /// Give up on a call after this many seconds
-    #[arg(long, value_name = "S", requires = "remote", value_parser = seconds)]
-    timeout: Option<Duration>,
-}
-
 fn defaults() -> ServerOptions {
     ServerOptions::default()
 }
@@ -133,26 +117,6 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
 /// At `debug`, HTTP/2 would log every frame.
 fn ours_only(level: tracing::Level) -> Targets {
     Targets::new().with_target("xla", level).with_default(tracing::Level::WARN)
-}
-
-impl RemoteArgs {
-    /// A client of the server if one is named, and otherwise a local one.
-    pub fn client(&self, compiler: &CompilerArgs) -> Result<Client> {
-        let Some(address) = &self.remote else { return Ok(compiler.client()) };
-        let mut options = ConnectOptions::default();
-        options.token = self.token_file.as_deref().map(read_token).transpose()?;
-        options.tls_ca = self.tls_ca.as_deref().map(read).transpose()?;
-        options.timeout = self.timeout;
-        Ok(xla_rpc::connect_with(address, &options)?.with_debug_options(compiler.debug_options()))
-    }
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
-}
-
-fn read_token(path: &Path) -> Result<String> {
-    Ok(encoding_rs::UTF_8.decode(&read(path)?).0.trim().to_owned())
 }
 
 fn size(text: &str) -> Result<usize> {

@@ -2,9 +2,8 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
 
-use xla_hlo::{Module, Source};
+use xla_hlo::{ArrayShape, Metadata, Module};
 
 use crate::{Compilation, Device, Error, Frame, Result};
 
@@ -58,21 +57,33 @@ pub trait Executable: Send + Sync {
 }
 
 /// One step of an executable, such as a fused loop or a matrix product.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct StepInfo {
     /// What kind of step it is, such as `fusion` or `matmul`.
     pub kind: String,
-    /// What it computes.
-    pub result: String,
-    /// Where in the user's program its last op is.
-    pub source: Option<Arc<Source>>,
-    /// How many loops and conditionals it lies in. A step's inner steps follow it in the list.
-    pub depth: usize,
-    /// The backend's names for the places in memory that it reads.
-    pub reads: Vec<String>,
-    /// The same for those that it writes.
-    pub writes: Vec<String>,
+    /// The shape of each buffer that it writes, where the backend knows them.
+    pub results: Vec<ArrayShape>,
+    /// The ops that were fused into it, each named once.
+    pub ops: Vec<String>,
+    /// The name of its last op, and where that is in the user's program.
+    pub metadata: Metadata,
+    /// What it reads. A buffer that it updates in place may be listed only as written.
+    pub reads: Vec<StepBuffer>,
+    /// What it writes.
+    pub writes: Vec<StepBuffer>,
+    /// The steps of a loop's condition and body, or of each branch of a conditional.
+    pub blocks: Vec<Vec<StepInfo>>,
+}
+
+/// Memory that a step reads or writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum StepBuffer {
+    /// An argument or a result, by its position in [`Frame::addresses`].
+    Leaf(usize),
+    /// A constant or a temporary, by a number that the backend chooses.
+    Internal(usize),
 }
 
 /// A point on a program's way to machine code.

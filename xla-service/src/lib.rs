@@ -41,7 +41,7 @@ mod memory;
 mod passes;
 mod stream;
 
-pub use backend::{Backend, Executable, Stage, StepInfo};
+pub use backend::{Backend, Executable, Stage, StepBuffer, StepInfo};
 pub use cancel::CancelToken;
 pub use client::{CacheStats, Client, Data, Program, Service};
 pub use compile::{Compilation, CompileOptions, optimize, pass_names, run_passes};

@@ -279,8 +279,12 @@ impl Planner<'_> {
             _ => unreachable!("a step without a kernel is an opaque op"),
         };
         let shapes = step.outputs.iter().map(|&id| graph[id].shape.clone()).collect();
-        let about =
-            About { shapes, metadata: node.metadata.clone(), operations: action.operations() };
+        let about = About {
+            shapes,
+            metadata: node.metadata.clone(),
+            operations: action.operations(),
+            ops: action.op_names(),
+        };
         Ok(Instruction { action, inputs, outputs, scratch, about })
     }
 

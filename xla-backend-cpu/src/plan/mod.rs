@@ -62,6 +62,8 @@ pub(crate) struct About {
     pub metadata: xla_hlo::Metadata,
     /// Arithmetic operations on elements.
     pub operations: u64,
+    /// The names of the ops that were fused into it, each once.
+    pub ops: Vec<&'static str>,
 }
 
 pub(crate) enum Action {

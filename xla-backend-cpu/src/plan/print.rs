@@ -52,6 +52,24 @@ impl Instruction {
     }
 }
 
+impl Action {
+    pub(super) fn op_names(&self) -> Vec<&'static str> {
+        let mut names = Vec::new();
+        let (Self::Kernel(kernel) | Self::WithEpilogue { epilogue: kernel, .. }) = self else {
+            return names;
+        };
+        for piece in kernel.members.iter().flat_map(|member| member.pieces.iter()) {
+            let fold = (!piece.accumulators.is_empty()).then_some("reduce");
+            for name in piece.exprs.values().filter_map(|typed| op_name(&typed.expr)).chain(fold) {
+                if !names.contains(&name) {
+                    names.push(name);
+                }
+            }
+        }
+        names
+    }
+}
+
 fn print_block(block: &[Instruction], indent: usize, shows_nests: bool, text: &mut String) {
     let list =
         |ids: &[BufferId]| ids.iter().map(BufferId::to_string).collect::<Vec<_>>().join(", ");
@@ -92,20 +110,11 @@ fn describe(piece: &Piece) -> String {
     let mut counts = BTreeMap::<&str, usize>::new();
     for typed in piece.exprs.values() {
         let name = match typed.expr {
-            Expr::Load(..) => "load",
-            Expr::Inside(..) => "bounds-test",
-            Expr::Op(ElementOp::Unary(op), _) => op.name(),
-            Expr::Op(ElementOp::Binary(op), _) => op.name(),
-            Expr::Op(ElementOp::Compare(_), _) => "compare",
-            Expr::Op(ElementOp::Select, _) => "select",
-            Expr::Op(
-                ElementOp::Convert | ElementOp::Bitcast | ElementOp::ReducePrecision { .. },
-                _,
-            ) => "convert",
-            Expr::Op(ElementOp::MulAdd, _) => "multiply-add",
-            _ => continue,
+            Expr::Load(..) => Some("load"),
+            Expr::Inside(..) => Some("bounds-test"),
+            ref other => op_name(other),
         };
-        *counts.entry(name).or_default() += 1;
+        name.into_iter().for_each(|name| *counts.entry(name).or_default() += 1);
     }
     let ops: String = counts.iter().map(|(name, count)| format!("{count} {name}, ")).collect();
     let fold = if piece.accumulators.is_empty() {
@@ -114,6 +123,18 @@ fn describe(piece: &Piece) -> String {
         format!(" fold {:?}", extents(true))
     };
     format!("for {:?}{fold}: {ops}{} store", extents(false), piece.stores.len())
+}
+
+fn op_name(expr: &Expr) -> Option<&'static str> {
+    let Expr::Op(op, _) = expr else { return None };
+    Some(match op {
+        ElementOp::Unary(op) => op.name(),
+        ElementOp::Binary(op) => op.name(),
+        ElementOp::Compare(_) => "compare",
+        ElementOp::Select => "select",
+        ElementOp::Convert | ElementOp::Bitcast | ElementOp::ReducePrecision { .. } => "convert",
+        ElementOp::MulAdd => "multiply-add",
+    })
 }
 
 fn line(text: &mut String, indent: usize, content: &str) {

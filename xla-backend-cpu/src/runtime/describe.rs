@@ -1,37 +1,33 @@
 //! The steps of an executable, for tools that draw them.
 
-use xla_service::StepInfo;
+use xla_service::{StepBuffer, StepInfo};
 
 use super::{Place, Step, Work};
 use crate::plan::Home;
 
-pub(super) fn describe(block: &[Step], depth: usize, found: &mut Vec<StepInfo>) {
-    for step in block {
+pub(super) fn describe(block: &[Step]) -> Vec<StepInfo> {
+    let describe_step = |step: &Step| {
         let (inputs, written) = step.places.split_at(step.inputs.min(step.places.len()));
         let mut info = StepInfo::default();
         info.kind = step.name.to_string();
-        info.result = step.about.to_string();
-        info.source = step.about.metadata.source.clone();
-        info.depth = depth;
-        info.reads = inputs.iter().map(name).collect();
-        info.writes = written.iter().take(step.outputs).map(name).collect();
-        found.push(info);
-        match &step.work {
-            Work::While { condition, body } => {
-                [condition, body].iter().for_each(|block| describe(block, depth + 1, found))
-            }
-            Work::Conditional(branches) => {
-                branches.iter().for_each(|block| describe(block, depth + 1, found))
-            }
-            _ => {}
-        }
-    }
+        info.results = step.about.shapes.clone();
+        info.ops = step.about.ops.iter().map(ToString::to_string).collect();
+        info.metadata = step.about.metadata.clone();
+        info.reads = inputs.iter().map(buffer).collect();
+        info.writes = written.iter().take(step.outputs).map(buffer).collect();
+        info.blocks = match &step.work {
+            Work::While { condition, body } => vec![describe(condition), describe(body)],
+            Work::Conditional(branches) => branches.iter().map(|branch| describe(branch)).collect(),
+            _ => Vec::new(),
+        };
+        info
+    };
+    block.iter().map(describe_step).collect()
 }
 
-fn name(place: &Place) -> String {
-    match &place.home {
-        Home::Leaf(leaf) => format!("leaf {leaf}"),
-        Home::Constant(bytes) => format!("constant of {} bytes", bytes.len()),
-        Home::Arena(offset) => format!("arena + {offset}"),
+fn buffer(place: &Place) -> StepBuffer {
+    match place.home {
+        Home::Leaf(leaf) => StepBuffer::Leaf(leaf),
+        Home::Constant(_) | Home::Arena(_) => StepBuffer::Internal(place.buffer.as_u32() as usize),
     }
 }

@@ -11,7 +11,7 @@ use xla_service::{Executable, Frame, Stage, StepInfo};
 
 use crate::Result;
 use crate::library::{Context, Identity, Kernel};
-use crate::plan::{About, Home};
+use crate::plan::{About, BufferId, Home};
 use crate::routine::Routine;
 
 pub(crate) struct CpuExecutable {
@@ -61,6 +61,7 @@ pub(crate) enum Work {
 }
 
 pub(crate) struct Place {
+    pub buffer: BufferId,
     pub home: Home,
     pub bytes: usize,
     /// What the cache of packed weights knows a constant by.
@@ -77,6 +78,7 @@ impl Step {
             id = std::ptr::from_ref(self) as usize,
             kind = &*self.name,
             result = %self.about,
+            ops = self.about.ops.join(", "),
             operations = self.about.operations,
             bytes = self.places[..self.inputs + self.outputs].iter().map(|place| place.bytes).sum::<usize>(),
             file = source.map(|source| source.file.as_str()),
@@ -99,9 +101,7 @@ impl Executable for CpuExecutable {
     }
 
     fn steps(&self) -> Option<Vec<StepInfo>> {
-        let mut steps = Vec::new();
-        describe::describe(&self.steps, 0, &mut steps);
-        Some(steps)
+        Some(describe::describe(&self.steps))
     }
 
     fn stage_text(&self, stage: Stage) -> Option<String> {

@@ -9,6 +9,7 @@ fn inputs_come_in_any_format_by_name_or_in_order() {
     let (desk, [alpha, x, y]) = (Desk::new(), axpy_inputs());
     desk.save_npz("shuffled.npz", [("arr_2", &y), ("arr_0", &alpha), ("arr_1", &x)]);
     desk.save_npz("named.npz", [("y", &y), ("alpha.1", &alpha), ("x", &x)]);
+    desk.save_npz("mixed.npz", [("arr_0", &alpha), ("x", &x), ("arr_1", &y)]);
     desk.write("x.safetensors", safetensors::to_bytes([("x", &x)]).unwrap());
     desk.write("rest.bin", [x.bytes(), y.bytes()].concat());
     desk.save_npy("alpha.npy", &alpha);
@@ -16,6 +17,7 @@ fn inputs_come_in_any_format_by_name_or_in_order() {
     for inputs in [
         "shuffled.npz",
         "named.npz",
+        "mixed.npz",
         "alpha.npy -i rest.bin",
         "alpha.npy -i y.npy -i x.safetensors",
     ] {
@@ -58,6 +60,11 @@ fn numpys_default_types_need_a_cast_that_keeps_integers() {
     desk.fails("run axpy.hlo -i doubles.npz", 1, "is f32[], but arr_0 is f64[]; pass --cast");
     desk.gives_axpy("run axpy.hlo -i doubles.npz --cast");
 
+    desk.save_npy("short.npy", &axpy_result().convert(ElementType::BF16).unwrap());
+    desk.write("identity.hlo", "ROOT x = f32[2,2] parameter(0)");
+    desk.fails("run identity.hlo -i short.npy", 1, "is bf16[2,2]; pass --cast");
+    desk.gives_axpy("run identity.hlo -i short.npy --cast");
+
     desk.write("index.hlo", "ROOT i = s32[] parameter(0)");
     desk.save_npy("huge.npy", &Literal::scalar(1i64 << 40));
     desk.fails("run index.hlo -i huge.npy --cast", 1, "holds 1099511627776, which s32 cannot");
@@ -85,4 +92,16 @@ fn a_failed_run_leaves_the_old_output_and_nothing_else() {
         (desk.read("out.npz"), std::fs::read_dir(&desk.0).unwrap().count()),
         (b"earlier results".to_vec(), 4)
     );
+}
+
+#[test]
+fn arrays_pass_through_a_pipe() {
+    let desk = Desk::new();
+    desk.write("identity.hlo", "ROOT x = f32[2,2] parameter(0)");
+    let mut first =
+        desk.command("run axpy.hlo -i inputs.npz -o -").stdout(Stdio::piped()).spawn().unwrap();
+    let second =
+        desk.command("run identity.hlo -i -").stdin(first.stdout.take().unwrap()).output().unwrap();
+    assert!(first.wait().unwrap().success());
+    assert_eq!(second.stdout, format!("{}\n", axpy_result()).as_bytes());
 }

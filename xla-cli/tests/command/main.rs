@@ -1,6 +1,7 @@
 //! The `xla` command, run as a user runs it.
 
 mod files;
+mod inside;
 mod serve;
 
 use std::fs::File;
@@ -235,50 +236,21 @@ fn failures_and_wrong_usage_have_their_own_status() {
         "bench axpy.hlo --seconds=-1",
         "opt axpy.hlo --stage llvm",
         "serve --memory-limit 1X",
+        "opt axpy.hlo --stage asm --passes dce",
+        "opt axpy.hlo -o axpy.mlir",
+        "graph axpy.hlo -o axpy.png",
     ] {
         desk.fails(line, 2, "error");
     }
     assert!(desk.ok("completions bash").contains("--disable-passes"));
 }
 
-/// Its source file has a name that would break out of each format that it is written into.
-const LAYER: &str = r#"x = f32[64,128] parameter(0)
-    w = f32[128,256] parameter(1)
-    product = dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}, metadata={source_file="a\"<b>&\\.py" source_line=7}
-    ROOT t = tuple(product, x)"#;
-
 #[test]
-fn a_profile_and_a_trace_name_each_step_and_its_line() {
-    let desk = Desk::new();
-    desk.write("layer.hlo", LAYER);
-    let output =
-        desk.command("run layer.hlo --profile --trace trace.json --check").output().unwrap();
-    let table = String::from_utf8(output.stderr).unwrap();
-    let row = table
-        .lines()
-        .find(|row| row.ends_with(r#"a"<b>&\.py:7"#))
-        .unwrap_or_else(|| panic!("{table}"));
-    let cells: Vec<&str> = row.split_whitespace().collect();
-    assert!(cells[2] == "1" && cells[3].parse::<f64>().is_ok() && cells[5] == "matmul", "{table}");
-
-    let trace: serde_json::Value = serde_json::from_slice(&desk.read("trace.json")).unwrap();
-    let mut names = trace["traceEvents"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|event| event["name"].as_str().unwrap());
-    assert!(names.any(|name| name.starts_with("matmul") && name.ends_with(r#"a"<b>&\.py:7"#)));
-}
-
-#[test]
-fn graphs_have_every_edge_and_keep_names_as_text() {
-    let desk = Desk::new();
-    assert_eq!(desk.ok("graph axpy.hlo --stage input").matches(" -> ").count(), 5);
-    assert_eq!(desk.ok("graph axpy.hlo --stage fused").matches(" -> ").count(), 3);
-    desk.write("layer.hlo", LAYER);
-    assert!(desk.ok("graph layer.hlo --stage fused").contains(r#"a\"<b>&amp;\\.py:7"#));
-    desk.ok("graph layer.hlo --stage fused -o layer.svg");
-    let svg = String::from_utf8(desk.read("layer.svg")).unwrap();
-    assert!(svg.contains("&lt;b&gt;&amp;") && !svg.contains("<b>"));
-    desk.fails("graph axpy.hlo --computation body", 1, "there are main");
+fn a_reader_that_leaves_is_no_failure_and_loses_no_file() {
+    let (desk, (reader, writer)) = (Desk::new(), std::io::pipe().unwrap());
+    drop(reader);
+    let mut command = desk.command("run axpy.hlo -i inputs.npz --check --profile -o out.npz");
+    let status = command.stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
+    assert!(status.success());
+    assert_eq!(desk.load_npz("out.npz"), [axpy_result()]);
 }

@@ -111,6 +111,7 @@ impl Client {
     }
 
     /// What [`compile_cached`](Self::compile_cached) would give, if it would not have to compile.
+    #[doc(hidden)]
     pub fn cached_program(&self, module: &Module, options: &CompileOptions) -> Option<Program> {
         self.cache.get(&(module.clone(), self.completed(options)))
     }

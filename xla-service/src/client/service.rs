@@ -7,7 +7,7 @@ use xla_hlo::{Literal, Module, Shape};
 use super::handles::foreign_handle;
 use crate::execute::HoldsBuffer;
 use crate::{
-    Argument, Backend, CancelToken, CompileOptions, Data, Device, ExecuteOptions, Program, Result,
+    Argument, Backend, CancelToken, CompileOptions, Data, ExecuteOptions, Program, Result,
     TransferManager,
 };
 
@@ -50,7 +50,7 @@ pub(super) struct LocalService(pub Arc<dyn Backend>);
 
 impl LocalService {
     fn transfers(&self) -> &TransferManager {
-        Device::transfer_manager(self.0.device())
+        self.0.device().transfer_manager()
     }
 }
 

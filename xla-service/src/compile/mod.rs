@@ -53,6 +53,7 @@ impl CompileOptions {
     }
 
     /// The signature of a verified module that is compiled with these options.
+    #[doc(hidden)]
     pub fn signature_of(&self, module: &Module) -> Result<Signature> {
         let own = module.signature();
         let chosen = Signature {
@@ -86,6 +87,7 @@ pub(crate) fn compile(
     let executable = catch_panic("the compiler", || {
         pipeline::run(&mut module, &mut compilation)?;
         compilation.dump(&format!("{}_after_optimizations", backend.name()), &module)?;
+        let _span = tracing::info_span!("backend", name = backend.name()).entered();
         backend.compile(module.clone(), &mut compilation)
     })?;
     compilation.dump_stages(backend.name(), &*executable)?;

@@ -3,7 +3,9 @@
 //! Callees are copied from the top down, straight into the computations that remain. Flattening each
 //! callee first would copy a chain of calls once for each of its links.
 
-use xla_hlo::{Computation, ComputationId, InstrId, Module, Op};
+use std::sync::Arc;
+
+use xla_hlo::{Computation, ComputationId, InstrId, Module, Op, Source};
 
 /// Calls that share callees can describe a program of exponential size. Past this many added
 /// instructions, callees with several callers stay as they are.
@@ -67,15 +69,22 @@ struct Activation<'a> {
     arguments: Option<Vec<InstrId>>,
     /// The new value of each instruction so far.
     values: Vec<InstrId>,
+    /// The line of the call, for instructions that have none, such as those of a library function.
+    call_site: Option<Arc<Source>>,
 }
 
 fn flatten(module: &Module, id: ComputationId, inlined: &[bool]) -> Computation {
-    let enter = |id, arguments| {
+    let enter = |id, arguments, call_site| {
         let computation: &Computation = &module[id];
-        Activation { computation, arguments, values: Vec::with_capacity(computation.len()) }
+        Activation {
+            computation,
+            arguments,
+            values: Vec::with_capacity(computation.len()),
+            call_site,
+        }
     };
     let mut flat = Computation::with_capacity(module[id].name.clone(), module[id].len());
-    let (mut current, mut callers) = (enter(id, None), Vec::new());
+    let (mut current, mut callers) = (enter(id, None, None), Vec::new());
     loop {
         if current.values.len() == current.computation.len() {
             let result = current.values[current.computation.root().index()];
@@ -89,9 +98,11 @@ fn flatten(module: &Module, id: ComputationId, inlined: &[bool]) -> Computation 
         }
         let instr = &current.computation[InstrId::from_u32(current.values.len() as u32)];
         let operands = instr.operands.iter().map(|operand| current.values[operand.index()]);
+        let own_line = instr.metadata.source.as_ref().filter(|source| !source.file.is_empty());
+        let source = own_line.or(current.call_site.as_ref()).or(instr.metadata.source.as_ref());
         match (&instr.op, &current.arguments) {
             (Op::Call(callee), _) if inlined[callee.index()] => {
-                let callee = enter(*callee, Some(operands.collect()));
+                let callee = enter(*callee, Some(operands.collect()), source.cloned());
                 callers.push(std::mem::replace(&mut current, callee));
             }
             (Op::Parameter { index, .. }, Some(arguments)) => {
@@ -100,6 +111,7 @@ fn flatten(module: &Module, id: ComputationId, inlined: &[bool]) -> Computation 
             _ => {
                 let mut copy = instr.clone();
                 copy.operands = operands.collect();
+                copy.metadata.source = source.cloned();
                 current.values.push(flat.push(copy));
             }
         }
@@ -134,6 +146,20 @@ mod tests {
             ROOT c.1 = s32[] subtract(c, y)
         "#]],
         );
+    }
+
+    #[test]
+    fn an_instruction_with_no_line_takes_that_of_the_call() {
+        let module = parse(
+            r#"library { a = s32[] parameter(0)
+              b = s32[] negate(a), metadata={op_name="neg"}
+              ROOT c = s32[] abs(b), metadata={source_file="library.py" source_line=2} }
+            ENTRY main { x = s32[] parameter(0)
+              ROOT y = s32[] call(x), to_apply=library, metadata={source_file="main.py" source_line=9} }"#,
+        );
+        let flat = run(&module).unwrap();
+        let sources = flat.entry().iter().filter_map(|(_, instr)| instr.metadata.source.as_ref());
+        assert_eq!(sources.map(|source| source.line).collect::<Vec<_>>(), [9, 2]);
     }
 
     /// `levels` computations, each of which calls the one before it twice.

@@ -124,9 +124,8 @@ impl Rebuilt {
     }
 
     fn element(&mut self, index: usize) -> InstrId {
-        let shape = self.computation[self.state].shape.as_tuple().expect("the state is a tuple")
-            [index]
-            .clone();
+        let state = self.computation[self.state].shape.as_tuple().expect("the state is a tuple");
+        let shape = state[index].clone();
         self.computation.push(Instr::new(Op::GetTupleElement(index), &[self.state], shape))
     }
 
