@@ -21,6 +21,7 @@ pub(crate) fn compile(
     compilation: &mut Compilation<'_>,
     context: &Arc<Context>,
 ) -> Result<CpuExecutable> {
+    let context = &context_for(compilation, context)?;
     let settings = Settings {
         fuses: compilation.begin_pass(FUSION),
         fast_math: compilation.options().cpu_enable_fast_math,
@@ -75,6 +76,16 @@ fn emitter(compilation: &Compilation<'_>) -> Result<Emitter> {
         Some(other) => Err(Error::invalid_argument(format_args!(
             "there is no emitter `{other}`; choose avx2 or portable"
         ))),
+    }
+}
+
+/// `--xla_backend_extra_options=gemm=portable` forces a family of matrix kernels.
+fn context_for(compilation: &Compilation<'_>, context: &Arc<Context>) -> Result<Arc<Context>> {
+    match compilation.options().backend_extra_options.get("gemm") {
+        None => Ok(Arc::clone(context)),
+        Some(name) => {
+            context.with_matrix_kernels(name).map(Arc::new).map_err(Error::invalid_argument)
+        }
     }
 }
 

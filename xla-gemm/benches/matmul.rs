@@ -1,10 +1,11 @@
-//! Products on one thread. With `--features bench-peer`, the `gemm` crate runs beside each.
+//! Products on one thread, on each instruction set. With `--features bench-peer`, the `gemm` crate
+//! runs beside them.
 #![allow(missing_docs, unsafe_code)]
 
 use std::time::Duration;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use xla_gemm::{Accumulator, CachePolicy, Context, Layout, Matrix, MulParams};
+use xla_gemm::{Accumulator, CachePolicy, Context, InstructionSet, Layout, Matrix, MulParams};
 
 fn compare<T: Accumulator + From<i8>>(
     criterion: &mut Criterion,
@@ -19,12 +20,15 @@ fn compare<T: Accumulator + From<i8>>(
         (matrix(rows, depth), matrix(depth, columns), matrix(rows, columns));
     let mut group = criterion.benchmark_group(format!("{:?} {rows}x{depth}x{columns}", T::TYPE));
     group.throughput(Throughput::Elements((2 * rows * depth * columns) as u64));
-    let (context, params) = (Context::new(1), MulParams::<T>::new());
-    group.bench_function("xla-gemm", |bencher| {
-        let (lhs, rhs) = (lhs.view(), rhs.view().with_cache_policy(policy));
-        let mut result = result.view_mut().unwrap();
-        bencher.iter(|| context.mul(&lhs, &rhs, &params, &mut result).unwrap());
-    });
+    for set in InstructionSet::supported() {
+        let (context, params) =
+            (Context::new(1).with_instruction_set(set).unwrap(), MulParams::<T>::new());
+        group.bench_function(set.to_string(), |bencher| {
+            let (lhs, rhs) = (lhs.view(), rhs.view().with_cache_policy(policy));
+            let mut result = result.view_mut().unwrap();
+            bencher.iter(|| context.mul(&lhs, &rhs, &params, &mut result).unwrap());
+        });
+    }
     #[cfg(feature = "bench-peer")]
     group.bench_function("gemm", |bencher| {
         let (to, lhs, rhs) =

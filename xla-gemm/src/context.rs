@@ -1,18 +1,21 @@
 //! The entry point: checks a product, then runs it.
 
-use crate::kernel::InstructionSet;
+use std::sync::Arc;
+
 use crate::params::integer_range;
 use crate::{
-    Accumulator, ElementType, Error, MatrixMut, MatrixRef, MulParams, PrepackedCache, Threads,
-    product,
+    Accumulator, ElementType, Error, InstructionSet, MatrixMut, MatrixRef, MulParams,
+    PrepackedCache, Threads, product,
 };
 
 /// The threads and the cache that products share. Several threads may use one context at once.
-#[derive(Debug)]
+/// A clone has the same threads and cache.
+#[derive(Clone, Debug)]
 pub struct Context {
-    threads: Threads,
-    cache: PrepackedCache,
-    pub(crate) instruction_set: InstructionSet,
+    threads: Arc<Threads>,
+    cache: Arc<PrepackedCache>,
+    /// Always one that the CPU has.
+    instruction_set: InstructionSet,
 }
 
 impl Context {
@@ -23,7 +26,20 @@ impl Context {
 
     /// A context with a pool or a cache budget of the caller's choosing.
     pub fn from_parts(threads: Threads, cache: PrepackedCache) -> Self {
-        Self { threads, cache, instruction_set: InstructionSet::best() }
+        Self { threads: threads.into(), cache: cache.into(), instruction_set: Default::default() }
+    }
+
+    /// Forces a family of kernels. One that this CPU cannot run is an error.
+    pub fn with_instruction_set(self, instruction_set: InstructionSet) -> Result<Self, Error> {
+        if !instruction_set.is_supported() {
+            return Err(Error::UnsupportedInstructionSet(instruction_set));
+        }
+        Ok(Self { instruction_set, ..self })
+    }
+
+    /// The kernels that products run on.
+    pub fn instruction_set(&self) -> InstructionSet {
+        self.instruction_set
     }
 
     /// The threads, which can run other loops too.

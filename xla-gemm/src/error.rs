@@ -1,6 +1,6 @@
 //! Why a matrix or a product was refused.
 
-use crate::ElementType;
+use crate::{ElementType, InstructionSet};
 
 /// Why a matrix or a product was refused. Nothing has been written when one is returned.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,4 +23,8 @@ pub enum Error {
     ChannelCount { what: &'static str, found: usize, channels: usize },
     #[error("the multiplier {0} needs a mantissa of 0 or more and an exponent from -31 to 7")]
     Multiplier(String),
+    #[error("there are no matrix kernels named `{0}`; choose {choices}", choices = InstructionSet::choices())]
+    UnknownInstructionSet(String),
+    #[error("this CPU cannot run the {0} matrix kernels; choose {choices}", choices = InstructionSet::choices())]
+    UnsupportedInstructionSet(InstructionSet),
 }

@@ -1,7 +1,5 @@
 //! Where a matrix's elements lie.
 
-use std::ops::Range;
-
 use smallvec::SmallVec;
 
 /// Which of a matrix's indices moves fastest through memory.
@@ -18,7 +16,7 @@ pub enum Order {
 /// An axis may run over several dimensions of an array. That makes any tensor contraction a
 /// matrix product with no copy; the patches of an image, for one, are a matrix whose rows run over
 /// (y, x) and whose columns run over (window y, window x, channel).
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Axis {
     length: usize,
     /// (length, stride), outermost first. None has length 1, and no two could be merged.
@@ -56,6 +54,10 @@ impl Axis {
         (self.dimensions.len() <= 1).then(|| self.inner_stride())
     }
 
+    pub(crate) fn inner_length(&self) -> usize {
+        self.dimensions.last().map_or(1, |&(length, _)| length)
+    }
+
     pub(crate) fn inner_stride(&self) -> isize {
         self.dimensions.last().map_or(1, |&(_, stride)| stride)
     }
@@ -74,22 +76,12 @@ impl Axis {
         }
         offset + index as isize * outer_stride
     }
+}
 
-    /// Replaces `table` with the offsets of `positions`.
-    pub(crate) fn tabulate(&self, positions: Range<usize>, table: &mut Vec<isize>) {
-        table.clear();
-        let (run, stride) = self.dimensions.last().copied().unwrap_or((1, 0));
-        let mut position = positions.start;
-        while position < positions.end {
-            let count = (run - position % run).min(positions.end - position);
-            let mut next = self.offset(position);
-            table.extend((0..count).map(|_| {
-                let offset = next;
-                next = next.wrapping_add(stride);
-                offset
-            }));
-            position += count;
-        }
+impl Clone for Axis {
+    /// A plain copy. The derived clone goes element by element, which each cache lookup would feel.
+    fn clone(&self) -> Self {
+        Self { length: self.length, dimensions: SmallVec::from_slice(&self.dimensions) }
     }
 }
 

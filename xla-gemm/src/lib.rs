@@ -18,8 +18,8 @@
 //! ```
 //!
 //! Invariants:
-//! - The order of each sum follows from shapes and layouts alone. A product has the same bits at
-//!   every thread count, cached or not.
+//! - The order of each sum follows from shapes, layouts and the [`InstructionSet`] alone. A product
+//!   has the same bits at every thread count, cached or not.
 //! - Integer sums are exact, modulo 2³².
 //! - The cache is keyed by [`Identity`], never by address, so it cannot serve a stale product.
 //! - A product that has run before on the same threads allocates nothing.
@@ -29,6 +29,7 @@ mod context;
 mod element;
 mod error;
 mod identity;
+mod instruction_set;
 mod kernel;
 mod layout;
 mod matrix;
@@ -45,6 +46,7 @@ pub use element::{Accumulator, Element, ElementType};
 pub use error::Error;
 pub use half::{bf16, f16};
 pub use identity::Identity;
+pub use instruction_set::InstructionSet;
 pub use layout::{Axis, Layout, Order};
 pub use matrix::{Matrix, MatrixMut, MatrixRef};
 pub use params::{Block, Channels, MulParams, Multiplier};

@@ -33,6 +33,12 @@ impl Context {
         Self { gemm, identities: Arc::default() }
     }
 
+    /// The same threads and cache, with the matrix kernels of this name.
+    pub fn with_matrix_kernels(&self, name: &str) -> Result<Self, xla_gemm::Error> {
+        let gemm = self.gemm.clone().with_instruction_set(name.parse()?)?;
+        Ok(Self { gemm, identities: Arc::clone(&self.identities) })
+    }
+
     /// The most threads that work on one kernel.
     pub fn threads(&self) -> usize {
         self.gemm.threads().count()

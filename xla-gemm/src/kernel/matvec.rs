@@ -4,7 +4,7 @@
 //! One core reads memory fastest as a few long streams, with no software prefetch. So the lines
 //! that are read together are not neighbours, but come from distant parts of the matrix.
 
-use super::vector::Vector;
+use super::vector::Rearrange;
 use super::{Lane, with_float_source};
 use crate::{Element, ElementType};
 
@@ -22,7 +22,7 @@ pub struct Matvec<'a, T> {
 /// # Safety
 /// There must be a line for each sum, as long as the vector.
 #[inline(always)]
-pub unsafe fn dots<V: Vector>(matvec: &Matvec<'_, V::Lane>) {
+pub unsafe fn dots<V: Rearrange>(matvec: &Matvec<'_, V::Lane>) {
     // SAFETY: the caller keeps the same contract.
     with_float_source!(matvec.element, V::Lane, S => unsafe { dots_of::<V, S>(matvec) })
 }
@@ -32,7 +32,7 @@ pub unsafe fn dots<V: Vector>(matvec: &Matvec<'_, V::Lane>) {
 /// # Safety
 /// There must be a line for each element of the vector, as long as the sums.
 #[inline(always)]
-pub unsafe fn scaled_rows<V: Vector>(matvec: &Matvec<'_, V::Lane>) {
+pub unsafe fn scaled_rows<V: Rearrange>(matvec: &Matvec<'_, V::Lane>) {
     const STREAMS: usize = 6;
     let spacing = matvec.lines.len() / STREAMS;
     // SAFETY: the caller keeps the same contract.
@@ -48,10 +48,10 @@ pub unsafe fn scaled_rows<V: Vector>(matvec: &Matvec<'_, V::Lane>) {
 }
 
 #[inline(always)]
-unsafe fn dots_of<V: Vector, S: Element>(matvec: &Matvec<'_, V::Lane>) {
+unsafe fn dots_of<V: Rearrange, S: Element>(matvec: &Matvec<'_, V::Lane>) {
     const STREAMS: usize = 6;
     let Matvec { vector, lines, .. } = *matvec;
-    let (matrix, width) = (matvec.matrix.cast::<S>(), V::Lane::PANEL);
+    let (matrix, width) = (matvec.matrix.cast::<S>(), 2 * V::LANES);
     let whole = vector.len() - vector.len() % width;
     let spacing = lines.len().div_ceil(STREAMS);
     // SAFETY: the caller checked the lines. Streams past the end repeat the last line.
@@ -85,7 +85,7 @@ unsafe fn dots_of<V: Vector, S: Element>(matvec: &Matvec<'_, V::Lane>) {
 
 /// The sum of all the lanes of two vectors, taken by halves.
 #[inline(always)]
-unsafe fn total<V: Vector>(left: V, right: V) -> V::Lane {
+unsafe fn total<V: Rearrange>(left: V, right: V) -> V::Lane {
     // SAFETY: the caller checked the CPU.
     let (mut lanes, right) = unsafe { (left.lanes(), right.lanes()) };
     for (lane, right) in lanes.iter_mut().zip(right) {
@@ -101,7 +101,7 @@ unsafe fn total<V: Vector>(left: V, right: V) -> V::Lane {
 
 /// Adds `COUNT` lines that are `spacing` apart.
 #[inline(always)]
-unsafe fn add_scaled<V: Vector, S: Element, const COUNT: usize>(
+unsafe fn add_scaled<V: Rearrange, S: Element, const COUNT: usize>(
     matvec: &Matvec<'_, V::Lane>,
     first: usize,
     spacing: usize,
@@ -113,16 +113,16 @@ unsafe fn add_scaled<V: Vector, S: Element, const COUNT: usize>(
         let mut terms = [(V::zero(), matvec.matrix.cast::<S>()); COUNT];
         for (index, term) in terms.iter_mut().enumerate() {
             let line = first + index * spacing;
-            *term = (V::splat(matvec.vector[line]), term.1.offset(matvec.lines[line]));
+            *term = (V::broadcast(&matvec.vector[line], 0), term.1.offset(matvec.lines[line]));
         }
         for at in (0..whole).step_by(width) {
-            let (mut left, mut right) = (V::load(sums.add(at)), V::load(sums.add(at + V::LANES)));
-            for (factor, start) in terms {
-                left = left.add_product(factor, V::widen(start.add(at)));
-                right = right.add_product(factor, V::widen(start.add(at + V::LANES)));
+            for at in (0..V::PER_LINE).map(|index| at + index * V::LANES) {
+                let mut sum = V::load(sums.add(at));
+                for (factor, start) in terms {
+                    sum = sum.add_product(factor, V::widen(start.add(at)));
+                }
+                sum.store(sums.add(at));
             }
-            left.store(sums.add(at));
-            right.store(sums.add(at + V::LANES));
         }
         for at in (whole..count).step_by(V::LANES) {
             let count = V::LANES.min(count - at);

@@ -2,32 +2,40 @@
 //! set. They take raw pointers and check nothing: `product` is their only caller.
 #![allow(unsafe_code)]
 
-#[cfg(target_arch = "x86_64")]
-mod avx2;
+#[cfg(any(test, not(target_arch = "x86_64")))]
+mod array;
 mod matvec;
+#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+mod neon;
 mod pack;
 mod pack_pairs;
 mod portable;
 mod store;
+#[cfg(test)]
+mod tests;
 mod tile;
 mod vector;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 pub use matvec::Matvec;
 pub use pack::Pack;
 pub use store::Store;
 pub use tile::{TILE_ROWS, Tiles};
 
+use crate::InstructionSet;
 use crate::product::{self, Request};
 
 /// The unit that kernels work in, for packed operands and for sums alike. A packed `i32` holds two
 /// `i16` that are neighbours in depth.
 pub trait Lane: crate::Element + Default + PartialOrd {
-    /// The columns of a panel: one cache line, or two vectors.
+    /// The columns of a panel: one cache line.
     const PANEL: usize = 64 / size_of::<Self>();
     /// The elements of an operand in one packed lane.
     const DEPTH: usize;
 
     fn plus(self, other: Self) -> Self;
+    /// They may be called only if the CPU has the instruction set, as a `Context`'s does.
     fn kernels(instruction_set: InstructionSet) -> &'static Kernels<Self>;
     /// Not generic, so that products are compiled once, here, and not in each caller's crate.
     fn multiply(request: Request<'_, '_, Self>);
@@ -45,33 +53,8 @@ pub struct Kernels<T> {
     pub scaled_rows: unsafe fn(&Matvec<'_, T>),
 }
 
-/// An instruction set that this CPU has: only [`InstructionSet::best`] can name one that needs more
-/// than the target's baseline.
-#[derive(Clone, Copy, Debug)]
-pub struct InstructionSet {
-    #[cfg(target_arch = "x86_64")]
-    has_avx2: bool,
-}
-
-impl InstructionSet {
-    #[cfg(test)]
-    pub const PORTABLE: Self = Self {
-        #[cfg(target_arch = "x86_64")]
-        has_avx2: false,
-    };
-
-    pub fn best() -> Self {
-        Self {
-            #[cfg(target_arch = "x86_64")]
-            has_avx2: is_x86_feature_detected!("avx2")
-                && is_x86_feature_detected!("fma")
-                && is_x86_feature_detected!("f16c"),
-        }
-    }
-}
-
 macro_rules! lane {
-    ($type:ty, $table:ident, $depth:literal, $plus:expr) => {
+    ($type:ty, $table:ident, $avx2:ident, $avx512:ident, $depth:literal, $plus:expr) => {
         impl Lane for $type {
             const DEPTH: usize = $depth;
 
@@ -80,12 +63,16 @@ macro_rules! lane {
                 $plus(self, other)
             }
 
-            fn kernels(_instruction_set: InstructionSet) -> &'static Kernels<Self> {
-                #[cfg(target_arch = "x86_64")]
-                if _instruction_set.has_avx2 {
-                    return &avx2::$table;
+            fn kernels(instruction_set: InstructionSet) -> &'static Kernels<Self> {
+                match instruction_set {
+                    #[cfg(target_arch = "x86_64")]
+                    InstructionSet::Avx2 => &x86::$avx2,
+                    #[cfg(target_arch = "x86_64")]
+                    InstructionSet::Avx512 => &x86::$avx512,
+                    #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+                    InstructionSet::Neon => &neon::$table,
+                    _ => &portable::$table,
                 }
-                &portable::$table
             }
 
             #[inline(never)]
@@ -96,21 +83,29 @@ macro_rules! lane {
     };
 }
 
-lane!(f32, F32, 1, std::ops::Add::add);
-lane!(f64, F64, 1, std::ops::Add::add);
-lane!(i32, I32, 2, i32::wrapping_add);
+lane!(f32, F32, AVX2_F32, AVX512_F32, 1, std::ops::Add::add);
+lane!(f64, F64, AVX2_F64, AVX512_F64, 1, std::ops::Add::add);
+lane!(i32, I32, AVX2_I32, AVX512_I32, 2, i32::wrapping_add);
 
-/// The [`Kernels`] for a vector type, each compiled with the given attribute.
-macro_rules! kernels {
-    (#[$attribute:meta] $vector:ty, $lane:ty, $packing:ident) => {{
-        use $crate::kernel::*;
+/// [`Kernels::tiles`] for tiles of so many vectors, compiled with the given attribute.
+macro_rules! tiles {
+    (#[$attribute:meta] [$vector:ty; $count:literal], $lane:ty) => {{
         #[$attribute]
-        unsafe fn tiles<const ROWS: usize>(tiles: &Tiles<$lane>) {
+        unsafe fn tiles<const ROWS: usize>(tiles: &$crate::kernel::Tiles<$lane>) {
             // SAFETY: the caller keeps the same contract.
-            unsafe { tile::multiply::<$vector, ROWS>(tiles) }
+            unsafe { $crate::kernel::tile::multiply::<$vector, ROWS, $count>(tiles) }
         }
+        [tiles::<1>, tiles::<2>, tiles::<3>, tiles::<4>, tiles::<5>, tiles::<6>]
+    }};
+}
+use tiles;
+
+/// All the [`Kernels`] for a vector type, in the same way.
+macro_rules! kernels {
+    (#[$attribute:meta] [$vector:ty; $count:literal], $lane:ty, $packing:ident) => {{
+        use $crate::kernel::*;
         Kernels {
-            tiles: [tiles::<1>, tiles::<2>, tiles::<3>, tiles::<4>, tiles::<5>, tiles::<6>],
+            tiles: tiles!(#[$attribute] [$vector; $count], $lane),
             pack_rows: kernels!(#[$attribute] $packing::rows::<$vector> => Pack<'_, $lane>),
             pack_panels: kernels!(#[$attribute] $packing::panels::<$vector> => Pack<'_, $lane>),
             store: kernels!(#[$attribute] store::store => Store<'_, $lane>),

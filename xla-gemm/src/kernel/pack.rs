@@ -4,7 +4,7 @@
 //! left operand, when it is packed at all, becomes plain rows. Both are padded with zeros to whole
 //! cache lines.
 
-use super::vector::{MOST_LANES, Vector};
+use super::vector::{MOST_LANES, Rearrange};
 use super::{Lane, with_float_source};
 use crate::element::Convert;
 use crate::{Element, ElementType};
@@ -25,7 +25,7 @@ pub struct Pack<'a, T> {
 /// # Safety
 /// The source must be valid as described, and the target for every padded row.
 #[inline(always)]
-pub unsafe fn rows<V: Vector>(pack: &Pack<'_, V::Lane>) {
+pub unsafe fn rows<V: Rearrange>(pack: &Pack<'_, V::Lane>) {
     let strides = (pack.stride, V::Lane::PANEL);
     // SAFETY: the caller checked both sides.
     with_float_source!(pack.element, V::Lane, S => unsafe {
@@ -36,7 +36,7 @@ pub unsafe fn rows<V: Vector>(pack: &Pack<'_, V::Lane>) {
 /// # Safety
 /// The source must be valid as described, and the target for every padded panel.
 #[inline(always)]
-pub unsafe fn panels<V: Vector>(pack: &Pack<'_, V::Lane>) {
+pub unsafe fn panels<V: Rearrange>(pack: &Pack<'_, V::Lane>) {
     let strides = (V::Lane::PANEL, pack.stride);
     // SAFETY: the caller checked both sides.
     with_float_source!(pack.element, V::Lane, S => unsafe {
@@ -53,7 +53,7 @@ pub fn is_run(offsets: &[isize]) -> bool {
 /// Cuts `inner` into cache lines, and puts line `l` of `outer[o]` at
 /// `o * outer_stride + l * line_stride`. The loops follow the source, as it is the colder side.
 #[inline(always)]
-unsafe fn copy<V: Vector, S: Element>(
+unsafe fn copy<V: Rearrange, S: Element>(
     source: *const S,
     outer: &[isize],
     inner: &[isize],
@@ -100,17 +100,16 @@ unsafe fn copy<V: Vector, S: Element>(
 }
 
 #[inline(always)]
-unsafe fn copy_line<V: Vector, S: Element>(from: *const S, to: *mut V::Lane) {
-    // SAFETY: the caller checked two vectors on each side.
-    unsafe {
-        V::widen(from).store(to);
-        V::widen(from.add(V::LANES)).store(to.add(V::LANES));
+unsafe fn copy_line<V: Rearrange, S: Element>(from: *const S, to: *mut V::Lane) {
+    for at in (0..V::PER_LINE).map(|index| index * V::LANES) {
+        // SAFETY: the caller checked a line on each side.
+        unsafe { V::widen(from.add(at)).store(to.add(at)) };
     }
 }
 
 /// Reads a vector at each of `starts`, and writes them as the columns of `LANES` cache lines.
 #[inline(always)]
-unsafe fn transpose<V: Vector, S: Element>(
+unsafe fn transpose<V: Rearrange, S: Element>(
     source: *const S,
     starts: &[isize],
     target: *mut V::Lane,
@@ -118,15 +117,15 @@ unsafe fn transpose<V: Vector, S: Element>(
 ) {
     // SAFETY: the caller checked both sides.
     unsafe {
-        for half in [0, V::LANES] {
+        for first in (0..V::PER_LINE).map(|index| index * V::LANES) {
             let mut square = [V::zero(); MOST_LANES];
             for (lane, vector) in square.iter_mut().enumerate().take(V::LANES) {
-                if let Some(&start) = starts.get(half + lane) {
+                if let Some(&start) = starts.get(first + lane) {
                     *vector = V::widen(source.offset(start));
                 }
             }
             for (index, vector) in V::transpose(square).iter().enumerate().take(V::LANES) {
-                vector.store(target.add(index * stride + half));
+                vector.store(target.add(index * stride + first));
             }
         }
     }

@@ -1,9 +1,11 @@
 //! The micro-kernel: a few rows of the left operand times panels of the right.
 //!
 //! Six rows of two vectors make twelve independent sums, enough to hide the latency of two
-//! multiply-add units, and leave four of sixteen registers for the operands. The left operand is
-//! read one element at a time, so it can stay wherever it is: the kernel takes a pointer for each
-//! row and a table of offsets along the depth.
+//! multiply-add units, and leave four of sixteen registers for the operands. A tile may be part of
+//! a panel wide, or span two, so every instruction set reads the same panels.
+//!
+//! The left operand is read one element at a time, so it can stay wherever it is: the kernel takes
+//! a pointer for each row and a table of offsets along the depth.
 //!
 //! Every sum is one chain in depth order, which a later call can resume. How a product is cut
 //! into tiles, blocks and threads therefore has no effect on its bits.
@@ -36,60 +38,103 @@ pub struct Tiles<T> {
     pub ahead_bytes: usize,
 }
 
+/// Covers the panels with tiles of `ROWS` rows and `VECTORS` vectors.
+///
 /// # Safety
 /// The first `ROWS` rows and rows of sums, and the panels, must be valid as `tiles` describes them.
 #[inline(always)]
-pub unsafe fn multiply<V: Vector, const ROWS: usize>(tiles: &Tiles<V::Lane>) {
+pub unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles<V::Lane>) {
+    let (width, columns) = (VECTORS * V::LANES, tiles.panel_count * V::Lane::PANEL);
+    let mut column = 0;
+    // SAFETY: each tile lies within the panels, and the caller checked those.
+    unsafe {
+        while column + width <= columns {
+            tile::<V, ROWS, VECTORS>(tiles, column);
+            column += width;
+        }
+        // Only tiles that span several panels can leave any over.
+        while width > V::Lane::PANEL && column < columns {
+            tile::<V, ROWS, 1>(tiles, column);
+            column += V::LANES;
+        }
+    }
+}
+
+/// The tile that starts at `column`.
+#[inline(always)]
+unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    tiles: &Tiles<V::Lane>,
+    column: usize,
+) {
+    let Tiles { rows, panel_stride, step_stride, ahead_bytes, .. } = *tiles;
+    let in_panels =
+        |column: usize| column / V::Lane::PANEL * panel_stride + column % V::Lane::PANEL;
+    let places: [_; VECTORS] = std::array::from_fn(|vector| in_panels(vector * V::LANES));
     // SAFETY: the caller checked every place that is read or written. Prefetches need no check.
     unsafe {
+        let mut sums = [[V::zero(); VECTORS]; ROWS];
+        for (sums, start) in sums.iter_mut().zip(tiles.sums) {
+            let start = start.add(column);
+            if tiles.resume {
+                for (vector, sum) in sums.iter_mut().enumerate() {
+                    *sum = V::load(start.add(vector * V::LANES));
+                }
+            }
+            V::prefetch(start.wrapping_add(2 * VECTORS * V::LANES - 1));
+        }
+        let mut panel = tiles.panels.add(in_panels(column));
+        let mut ahead = tiles.ahead.wrapping_add(in_panels(column));
         let (groups, rest) = (*tiles.offsets).as_chunks::<4>();
-        let Tiles { rows, step_stride, ahead_bytes, .. } = *tiles;
-        for index in 0..tiles.panel_count {
-            let column = index * V::Lane::PANEL;
-            let mut sums = [[V::zero(); 2]; ROWS];
-            for (sum, start) in sums.iter_mut().zip(tiles.sums) {
-                let start = start.add(column);
-                if tiles.resume {
-                    *sum = [V::load(start), V::load(start.add(V::LANES))];
-                }
-                V::prefetch(start.wrapping_add(2 * V::Lane::PANEL - 1));
-            }
-            let mut panel = tiles.panels.add(index * tiles.panel_stride);
-            let mut ahead = tiles.ahead.wrapping_add(index * tiles.panel_stride);
-            for group in groups {
-                for (position, &offset) in group.iter().enumerate() {
-                    if position % 2 == 0 {
-                        V::prefetch(ahead);
-                        ahead = ahead.wrapping_byte_add(ahead_bytes);
-                    }
-                    step(&mut sums, &rows, offset, panel);
-                    panel = panel.wrapping_offset(step_stride);
-                }
-            }
-            for &offset in rest {
-                step(&mut sums, &rows, offset, panel);
-                panel = panel.wrapping_offset(step_stride);
-            }
-            for ([left, right], start) in sums.into_iter().zip(tiles.sums) {
-                left.store(start.add(column));
-                right.store(start.add(column + V::LANES));
+        // Written out, as the compiler finds the larger tiles too long to unroll.
+        for &[first, second, third, fourth] in groups {
+            prefetch::<V>(&mut ahead, ahead_bytes, &places);
+            step(&mut sums, &rows, first, (&mut panel, step_stride), &places);
+            step(&mut sums, &rows, second, (&mut panel, step_stride), &places);
+            prefetch::<V>(&mut ahead, ahead_bytes, &places);
+            step(&mut sums, &rows, third, (&mut panel, step_stride), &places);
+            step(&mut sums, &rows, fourth, (&mut panel, step_stride), &places);
+        }
+        for &offset in rest {
+            step(&mut sums, &rows, offset, (&mut panel, step_stride), &places);
+        }
+        for (sums, start) in sums.iter().zip(tiles.sums) {
+            for (vector, sum) in sums.iter().enumerate() {
+                sum.store(start.add(column + vector * V::LANES));
             }
         }
     }
 }
 
+/// Prefetches a line for each panel that the tile spans, and moves on by `bytes`.
 #[inline(always)]
-unsafe fn step<V: Vector, const ROWS: usize>(
-    sums: &mut [[V; 2]; ROWS],
+fn prefetch<V: Vector>(ahead: &mut *const V::Lane, bytes: usize, places: &[usize]) {
+    for line in places.chunks(V::Lane::PANEL / V::LANES) {
+        V::prefetch(ahead.wrapping_add(line[0]));
+    }
+    *ahead = ahead.wrapping_byte_add(bytes);
+}
+
+/// Adds each row's element at `offset` times the vectors at `places` from `panel`, and moves on.
+#[inline(always)]
+unsafe fn step<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; ROWS],
     rows: &[*const V::Lane; TILE_ROWS],
     offset: isize,
-    panel: *const V::Lane,
+    (panel, stride): (&mut *const V::Lane, isize),
+    places: &[usize; VECTORS],
 ) {
     // SAFETY: as for `multiply`.
     unsafe {
-        let panel = [V::load(panel), V::load(panel.add(V::LANES))];
-        for (sum, &row) in sums.iter_mut().zip(rows) {
-            *sum = V::step(*sum, row, offset, panel);
+        let mut right = [V::zero(); VECTORS];
+        for vector in 0..VECTORS {
+            right[vector] = V::load(panel.add(places[vector]));
+        }
+        *panel = panel.wrapping_offset(stride);
+        for row in 0..ROWS {
+            let factor = V::broadcast(rows[row], offset);
+            for vector in 0..VECTORS {
+                sums[row][vector] = sums[row][vector].add_product(factor, right[vector]);
+            }
         }
     }
 }

@@ -4,37 +4,23 @@ use super::Lane;
 use crate::Element;
 use crate::element::Convert;
 
-/// The most lanes that a vector has.
+/// The most lanes in a vector that can [`Rearrange`].
 pub const MOST_LANES: usize = 8;
 
-/// 32 bytes of lanes.
+/// One register of lanes.
 ///
 /// # Safety
 /// Each method needs a CPU with the instruction set, and pointers that are valid for one vector.
 /// They need no alignment beyond their element's.
 pub trait Vector: Copy {
     type Lane: Lane;
-    const LANES: usize = 32 / size_of::<Self::Lane>();
+    const LANES: usize = size_of::<Self>() / size_of::<Self::Lane>();
 
-    unsafe fn splat(lane: Self::Lane) -> Self;
+    /// `row[offset]` in every lane.
+    unsafe fn broadcast(row: *const Self::Lane, offset: isize) -> Self;
 
     /// `self + a * b`. For integers, each lane of `a` and `b` holds two factors.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
-
-    /// One row of a tile takes one step: adds `row[offset]` times `panel` to `sums`.
-    #[inline(always)]
-    unsafe fn step(
-        sums: [Self; 2],
-        row: *const Self::Lane,
-        offset: isize,
-        panel: [Self; 2],
-    ) -> [Self; 2] {
-        // SAFETY: the caller checked the CPU and the element.
-        unsafe {
-            let factor = Self::splat(*row.offset(offset));
-            [sums[0].add_product(factor, panel[0]), sums[1].add_product(factor, panel[1])]
-        }
-    }
 
     /// Starts to bring the line at `address`, which may be any address, into the cache.
     #[inline(always)]
@@ -42,8 +28,8 @@ pub trait Vector: Copy {
 
     #[inline(always)]
     unsafe fn zero() -> Self {
-        // SAFETY: the caller checked the CPU.
-        unsafe { Self::splat(Default::default()) }
+        // SAFETY: a vector is only its lanes, and those are numbers.
+        unsafe { std::mem::zeroed() }
     }
 
     #[inline(always)]
@@ -57,6 +43,15 @@ pub trait Vector: Copy {
         // SAFETY: the caller checked the pointer.
         unsafe { target.cast::<Self>().write_unaligned(self) }
     }
+}
+
+/// What packing and matrix-vector products need besides, of a vector of 16 or 32 bytes.
+///
+/// # Safety
+/// As for [`Vector`].
+pub trait Rearrange: Vector {
+    /// The vectors in a cache line.
+    const PER_LINE: usize = Self::Lane::PANEL / Self::LANES;
 
     /// Loads one element of a narrower float type into each lane.
     #[inline(always)]

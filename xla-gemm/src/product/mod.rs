@@ -5,6 +5,7 @@
 //! position of a layout lies in its slice, and no two of the destination's coincide.
 #![allow(unsafe_code)]
 
+mod offsets;
 mod operand;
 mod output;
 mod plan;
@@ -65,7 +66,7 @@ pub fn multiply<T: Accumulator>(request: Request<'_, '_, T>) {
         std::mem::swap(&mut left, &mut right);
         output.transpose();
     }
-    let kernels = T::kernels(context.instruction_set);
+    let kernels = T::kernels(context.instruction_set());
     let uncached = Method::choose::<T>(&left, &right);
     let right_form = if uncached.is_matvec() { Form::Rows } else { Form::Panels };
     let cached_left = left.cached(context, kernels, Form::Rows, right.width);

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::offsets::Offsets;
 use super::{SharedPointer, steps};
 use crate::kernel::{Kernels, Lane, Pack};
 use crate::{Axis, Context, ElementType, MatrixRef, Order, Packed, PackedLayout};
@@ -42,8 +43,8 @@ impl Form {
 /// Room for the offsets of a block's lines and depth.
 #[derive(Default)]
 pub struct Tables {
-    pub lines: Vec<isize>,
-    pub depth: Vec<isize>,
+    pub lines: Offsets,
+    pub depth: Offsets,
 }
 
 /// A block of one matrix of the batch.
@@ -92,9 +93,9 @@ impl<'a> Operand<'a> {
         let MatrixRef { element, zero_point, .. } = *self.matrix;
         let kernel = if form == Form::Rows { kernels.pack_rows } else { kernels.pack_panels };
         let source = self.start(part.batch);
-        self.lines.tabulate(part.lines.clone(), &mut tables.lines);
+        tables.lines.set_along(self.lines, part.lines.clone());
         for first in part.depth.clone().step_by(MOST_DEPTH) {
-            self.depth.tabulate(first..part.depth.end.min(first + MOST_DEPTH), &mut tables.depth);
+            tables.depth.set_along(self.depth, first..part.depth.end.min(first + MOST_DEPTH));
             let Tables { lines, depth } = &*tables;
             // SAFETY: the tables hold positions of the layout, and the caller checked the target.
             unsafe {

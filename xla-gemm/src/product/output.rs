@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::SharedPointer;
+use super::offsets::Offsets;
 use crate::kernel::{Kernels, Store};
 use crate::{Accumulator, Axis, Block, Channels, ElementType, MatrixMut, MulParams};
 
@@ -58,13 +59,13 @@ impl<'a, T: Accumulator> Output<'a, T> {
         kernels: &Kernels<T>,
         block: &Block,
         (sums, pitch): (*mut T, usize),
-        table: &mut Vec<isize>,
+        table: &mut Offsets,
     ) {
         let Block { batch, rows, columns } = block;
         let (start, offsets) = if self.columns.is_contiguous() {
             (columns.start as isize, None)
         } else {
-            self.columns.tabulate(columns.clone(), table);
+            table.set_along(self.columns, columns.clone());
             (0, Some(&table[..]))
         };
         let channels_are_rows = (self.params.channels == Channels::Rows) != self.is_transposed;

@@ -4,6 +4,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
+use super::offsets::Offsets;
 use super::operand::{Form, Operand, Part, Tables};
 use super::plan::{Cut, MOST_PACKED, Method, STRIP, Task};
 use super::{Product, steps};
@@ -21,7 +22,7 @@ struct Workspace {
     /// Where the kernel finds the left operand.
     left_tables: Tables,
     /// Where each row of sums starts.
-    sum_rows: Vec<isize>,
+    sum_rows: Offsets,
     spare_tables: Tables,
 }
 
@@ -157,12 +158,12 @@ impl<T: Accumulator> Worker<'_, T> {
         };
         let stored = plan.method.as_read(right);
         let (matrix, element) = if let Some(packed) = &self.product.cached_right {
-            evenly_spaced(lines, across.len(), Form::Rows.stride::<T>(stored.depth.length()));
+            lines.set_evenly(across.len(), Form::Rows.stride::<T>(stored.depth.length()));
             let part = Part { batch: *batch, lines: across.clone(), depth: along.clone() };
             let start = stored.cached_offset::<T>(Form::Rows, &part) * size_of::<T>();
             (packed.bytes()[start..].as_ptr(), T::TYPE)
         } else {
-            stored.lines.tabulate(across.clone(), lines);
+            lines.set_along(stored.lines, across.clone());
             let element = right.matrix.element;
             (right.start(*batch).wrapping_add(along.start * element.bytes()), element)
         };
@@ -183,7 +184,7 @@ impl<T: Accumulator> Worker<'_, T> {
         let table = &mut self.space.sum_rows;
         if plan.slices > 1 {
             let pitch = plan.slice_pitch::<T>();
-            evenly_spaced(table, rows.len(), pitch);
+            table.set_evenly(rows.len(), pitch);
             let row = batch * plan.rows.length() + rows.start;
             let offset = task.slice * plan.slice_size::<T>() + row * pitch + columns.start;
             return Sums {
@@ -192,12 +193,12 @@ impl<T: Accumulator> Worker<'_, T> {
             };
         }
         if output.can_hold_sums() && columns.len().is_multiple_of(T::PANEL) {
-            output.rows.tabulate(rows.clone(), table);
+            table.set_along(output.rows, rows.clone());
             let first = output.address(*batch, columns.start as isize).cast();
             return Sums { first, staged_pitch: None };
         }
         let pitch = columns.len().next_multiple_of(T::PANEL);
-        evenly_spaced(table, rows.len(), pitch);
+        table.set_evenly(rows.len(), pitch);
         Sums { first: self.space.sums.reserve(rows.len() * pitch), staged_pitch: Some(pitch) }
     }
 
@@ -232,15 +233,15 @@ impl<T: Accumulator> Worker<'_, T> {
             let whole = (plan.columns.count > 1).then_some(&task.depth);
             slot.pack(self.product, left, Form::Rows, &part, whole, spare_tables)
         } else {
-            left.lines.tabulate(part.lines, &mut tables.lines);
+            tables.lines.set_along(left.lines, part.lines);
             if is_matvec {
                 return left.start(part.batch).cast::<T>().wrapping_add(depth.start);
             }
-            left.depth.tabulate(part.depth, &mut tables.depth);
+            tables.depth.set_along(left.depth, part.depth);
             return left.start(part.batch).cast();
         };
-        evenly_spaced(&mut tables.lines, part.lines.len(), stride);
-        evenly_spaced(&mut tables.depth, if is_matvec { 0 } else { steps::<T>(depth.len()) }, 1);
+        tables.lines.set_evenly(part.lines.len(), stride);
+        tables.depth.set_evenly(if is_matvec { 0 } else { steps::<T>(depth.len()) }, 1);
         first
     }
 
@@ -319,11 +320,6 @@ fn tile_height(rows_left: usize) -> usize {
         10 | 15 => 5,
         _ => TILE_ROWS,
     }
-}
-
-fn evenly_spaced(table: &mut Vec<isize>, count: usize, stride: usize) {
-    table.clear();
-    table.extend((0..count).map(|index| (index * stride) as isize));
 }
 
 fn shifted(range: Range<usize>, by: usize) -> Range<usize> {

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use crate::kernel::InstructionSet;
 use crate::*;
 
 struct Random(u64);
@@ -74,8 +73,9 @@ fn shapes(random: &mut Random) -> Vec<[usize; 4]> {
     shapes
 }
 
-/// Checks each product against `f64` sums, to within `tolerance` of the sum of the magnitudes of
-/// its terms. Threads and caching must then change no bit, and the hook must see each place once.
+/// Checks each product, on each instruction set, against `f64` sums, to within `tolerance` of the
+/// sum of the magnitudes of its terms. Threads and caching must then change no bit, and the hook
+/// must see each place once.
 fn check<L: Element, R: Element, A: Accumulator, D: Element>(
     left_value: fn(&mut Random) -> L,
     right_value: fn(&mut Random) -> R,
@@ -83,21 +83,18 @@ fn check<L: Element, R: Element, A: Accumulator, D: Element>(
     tolerance: f64,
 ) {
     let mut random = Random(1);
-    let mut contexts = [Context::new(1), Context::new(3)];
-    for (index, shape @ [batches, rows, depth, columns]) in
-        shapes(&mut random).into_iter().enumerate()
-    {
-        for context in &mut contexts {
-            context.instruction_set =
-                [InstructionSet::PORTABLE, InstructionSet::best()][(index % 5).min(1)];
-        }
+    let (shapes, contexts) = (shapes(&mut random), [Context::new(1), Context::new(3)]);
+    let cases =
+        InstructionSet::supported().flat_map(|set| shapes.iter().map(move |&shape| (set, shape)));
+    for case @ (set, [batches, rows, depth, columns]) in cases {
+        let contexts = contexts.clone().map(|context| context.with_instruction_set(set).unwrap());
         let lhs = random.matrix([batches, rows, depth], left_value);
         let rhs = random.matrix([batches, depth, columns], right_value);
         let (layout, size) = random.layout([batches, rows, columns]);
         let run = |context: &Context, policies: [CachePolicy; 2]| {
             let visits: Vec<_> = (0..batches * rows * columns).map(|_| AtomicU8::new(0)).collect();
             let hook = |block: Block| {
-                assert!(block.columns.start.is_multiple_of(16), "{shape:?} {block:?}");
+                assert!(block.columns.start.is_multiple_of(16), "{case:?} {block:?}");
                 for row in block.rows {
                     for visit in
                         &visits[(block.batch * rows + row) * columns..][block.columns.clone()]
@@ -112,7 +109,7 @@ fn check<L: Element, R: Element, A: Accumulator, D: Element>(
             let params = MulParams::<A>::new().with_block_hook(&hook);
             let mut destination = MatrixMut::new(&mut result, layout.clone()).unwrap();
             context.mul(&lhs, &rhs, &params, &mut destination).unwrap();
-            assert!(visits.iter().all(|visit| visit.load(Relaxed) == 1), "{shape:?}");
+            assert!(visits.iter().all(|visit| visit.load(Relaxed) == 1), "{case:?}");
             result
         };
         use CachePolicy::{Always, IfPacked, Never};
@@ -122,7 +119,7 @@ fn check<L: Element, R: Element, A: Accumulator, D: Element>(
         {
             let other = run(&contexts[context], policies);
             let bytes = bytemuck::cast_slice::<D, u8>;
-            assert!(bytes(&result) == bytes(&other), "{shape:?} {policies:?}");
+            assert!(bytes(&result) == bytes(&other), "{case:?} {policies:?}");
         }
 
         let mut unchecked: Vec<_> = result.iter().map(|value| value.to_f64()).collect();
@@ -146,12 +143,12 @@ fn check<L: Element, R: Element, A: Accumulator, D: Element>(
                         std::mem::replace(&mut unchecked[place(&layout, batch, row, column)], 77.0);
                     assert!(
                         (found - sum).abs() <= tolerance * scale,
-                        "{shape:?} at ({row}, {column}): {found} for {sum}"
+                        "{case:?} at ({row}, {column}): {found} for {sum}"
                     );
                 }
             }
         }
-        assert!(unchecked.iter().all(|&gap| gap == 77.0), "{shape:?} wrote outside its layout");
+        assert!(unchecked.iter().all(|&gap| gap == 77.0), "{case:?} wrote outside its layout");
     }
 }
 
@@ -195,7 +192,10 @@ fn full_range_integers_are_exact() {
 fn the_most_negative_bytes_do_not_saturate() {
     let data = [i8::MIN; 20 * 64];
     let (lhs, rhs) = (super::row_major(&data, 20, 64), super::row_major(&data, 64, 20));
-    assert_eq!(super::product::<i32>(&Context::new(1), &lhs, &rhs), [64 * 128 * 128; 400]);
+    for set in InstructionSet::supported() {
+        let context = Context::new(1).with_instruction_set(set).unwrap();
+        assert_eq!(super::product::<i32>(&context, &lhs, &rhs), [64 * 128 * 128; 400], "{set}");
+    }
 }
 
 #[test]

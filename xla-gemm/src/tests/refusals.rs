@@ -67,3 +67,17 @@ fn multipliers_have_a_range() {
     assert!(Multiplier::from_scale(f64::NAN).is_err());
     assert_eq!(Multiplier::from_scale(0.0), Multiplier::new(0, -31));
 }
+
+#[test]
+fn kernels_must_exist_and_suit_the_cpu() {
+    let force = |name: &str| Context::new(1).with_instruction_set(name.parse()?);
+    for set in InstructionSet::supported() {
+        assert_eq!(force(&set.to_string()).unwrap().instruction_set(), set);
+    }
+    assert_ne!(Context::new(1).instruction_set(), InstructionSet::Avx512);
+    let foreign = if cfg!(target_arch = "aarch64") { "avx2" } else { "neon" };
+    let message = force(foreign).unwrap_err().to_string();
+    assert!(message.starts_with(&format!("this CPU cannot run the {foreign} matrix")), "{message}");
+    let message = force("sse").unwrap_err().to_string();
+    assert!(message.contains("`sse`") && message.contains("portable"), "{message}");
+}
