@@ -31,7 +31,8 @@ impl Value<'_> {
         self.fold_axes(BinaryOp::Minimum, Scalar::highest(self.element_type()), axes)
     }
 
-    /// The mean over `axes`, which are removed. Floats narrower than `f32` are summed and divided in `f32`.
+    /// The mean over `axes`, which are removed. Floats narrower than `f32` are summed and divided
+    /// in `f32`.
     #[track_caller]
     pub fn reduce_mean(self, axes: &[isize]) -> Self {
         let (ty, mut count) = (self.element_type(), 1.0);
@@ -45,13 +46,15 @@ impl Value<'_> {
         }
     }
 
-    /// The `s32` index of the first maximum along `axis`, which is removed. NaN counts as the maximum.
+    /// The `s32` index of the first maximum along `axis`, which is removed. NaN counts as the
+    /// maximum.
     #[track_caller]
     pub fn argmax(self, axis: isize) -> Self {
         self.index_of_extreme(axis, Direction::Gt, Scalar::lowest(self.element_type()))
     }
 
-    /// The `s32` index of the first minimum along `axis`, which is removed. NaN counts as the minimum.
+    /// The `s32` index of the first minimum along `axis`, which is removed. NaN counts as the
+    /// minimum.
     #[track_caller]
     pub fn argmin(self, axis: isize) -> Self {
         self.index_of_extreme(axis, Direction::Lt, Scalar::highest(self.element_type()))
@@ -71,7 +74,8 @@ impl Value<'_> {
         shifted - shifted.exp().reduce_sum(&[axis]).log().expand_dims(axis)
     }
 
-    /// Gives `axis` a mean of 0 and a variance of 1: layer normalisation before its scale and offset.
+    /// Gives `axis` a mean of 0 and a variance of 1: layer normalisation before its scale and
+    /// offset.
     #[track_caller]
     pub fn standardize(self, axis: isize, epsilon: f64) -> Self {
         let centred = self - self.reduce_mean(&[axis]).expand_dims(axis);

@@ -1,4 +1,4 @@
-//! The builder's state: the computations that are open, and the first error.
+//! The builder: parameters and constants, the way of every op into a module, and the first mistake.
 
 use std::cell::RefCell;
 use std::panic::Location;
@@ -6,17 +6,18 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use xla_hlo::{
-    Alias, Computation, ComputationId, Emitter, InferError, Instr, InstrId, Metadata, Module, Op,
-    Signature, Source,
+    ComputationId, Emitter, InferError, InstrId, Metadata, Module, Op, Signature, Source,
 };
 use xla_literal::{Literal, Scalar};
 use xla_shape::{ArrayShape, ElementType, Shape};
 
 use crate::Value;
+use crate::donation::pair_with_results;
+use crate::scopes::{Node, Scopes};
 
 /// Collects ops into a [`Module`]. See the [crate's documentation](crate).
 pub struct XlaBuilder {
-    state: RefCell<State>,
+    pub(crate) state: RefCell<State>,
 }
 
 /// The first mistake made with a builder.
@@ -30,58 +31,46 @@ pub struct BuildError {
     pub message: String,
 }
 
-/// An instruction of one of a builder's computations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Node {
-    scope: u32,
-    id: InstrId,
-}
-
-struct State {
+pub(crate) struct State {
     /// The finished computations.
-    module: Module,
-    /// The entry, then each closure that is running.
-    scopes: Vec<Scope>,
-    scopes_opened: u32,
-    /// The entry's parameters, with their layouts.
-    parameters: Vec<Shape>,
+    pub module: Module,
+    pub parameters: Vec<Parameter>,
+    scopes: Scopes,
     sources: FxHashMap<&'static Location<'static>, Arc<Source>>,
     error: Option<BuildError>,
 }
 
-struct Scope {
-    serial: u32,
-    computation: Computation,
-    /// What stands here for each outer value that is used.
-    stand_ins: FxHashMap<Node, InstrId>,
-    /// The outer values that became extra parameters, in order.
-    captures: Vec<Node>,
+/// One of the entry's.
+pub(crate) struct Parameter {
+    pub node: Option<Node>,
+    pub is_donated: bool,
+    /// With the layouts that callers use.
+    shape: Shape,
 }
 
-/// A computation made from a closure. It takes `captures` after the parameters that the closure saw.
+/// A computation made from a closure. It takes `captures` after the parameters that the closure
+/// saw.
 pub(crate) struct Closure<'b> {
     pub id: ComputationId,
     pub captures: Vec<Value<'b>>,
 }
-
-const ESCAPED: &str = "a value is used outside the closure that made it";
 
 impl XlaBuilder {
     /// A builder for a module of this name.
     pub fn new(name: &str) -> Self {
         let mut state = State {
             module: Module::new(name),
-            scopes: Vec::new(),
-            scopes_opened: 0,
+            scopes: Scopes::default(),
             parameters: Vec::new(),
             sources: FxHashMap::default(),
             error: None,
         };
-        state.open_scope(name);
+        state.scopes.open(name);
         Self { state: RefCell::new(state) }
     }
 
-    /// An independent builder, for a module to give to [`call`](Self::call), [`map`](Self::map) or [`import`](Self::import).
+    /// An independent builder, for a module to give to [`call`](Self::call), [`map`](Self::map) or
+    /// [`import`](Self::import).
     pub fn sub_builder(&self, name: &str) -> Self {
         Self::new(&format!("{}.{name}", self.state.borrow().module.name))
     }
@@ -97,23 +86,23 @@ impl XlaBuilder {
     #[track_caller]
     pub fn build_with_layout(&self, root: Value<'_>, result: &Shape) -> Result<Module, BuildError> {
         let location = Location::caller();
-        let root = self.emit(&[root], |_, ids| Ok(ids[0]));
-        let state = self.state.borrow();
-        let (Some(root), [entry]) = (root.node, &state.scopes[..]) else {
-            return Err(state.error.clone().unwrap_or(BuildError {
-                location,
-                message: "build is called inside a closure".into(),
-            }));
+        let mistake = |message| BuildError { location, message };
+        let root = self.resolve(&[root]);
+        let mut state = self.state.borrow_mut();
+        let Some(root) = root.filter(|_| !state.scopes.is_in_closure()) else {
+            let in_closure = || mistake("build is called inside a closure".into());
+            return Err(state.error.clone().unwrap_or_else(in_closure));
         };
-        let (mut module, mut entry) = (state.module.clone(), entry.computation.clone());
-        entry.set_root(root.id);
+        let mut entry = state.scopes.innermost().computation.clone();
+        entry.set_root(root[0]);
+        let mut module = state.module.clone();
         module.push(entry);
-        module.set_signature(Signature {
-            parameters: state.parameters.clone(),
-            result: result.clone(),
-        });
-        xla_hlo::verify(&module)
-            .map_err(|error| BuildError { location, message: error.to_string() })?;
+        let parameters = state.parameters.iter().map(|parameter| parameter.shape.clone()).collect();
+        module.set_signature(Signature { parameters, result: result.clone() });
+        let donated =
+            (0..state.parameters.len()).filter(|&index| state.parameters[index].is_donated);
+        pair_with_results(&mut module, donated).map_err(mistake)?;
+        xla_hlo::verify(&module).map_err(|error| mistake(error.to_string()))?;
         Ok(module)
     }
 
@@ -129,22 +118,14 @@ impl XlaBuilder {
     /// The next parameter, of any shape. Its layouts are those that callers use.
     #[track_caller]
     pub fn parameter_of_shape(&self, name: &str, shape: &Shape) -> Value<'_> {
-        let mut state = self.state.borrow_mut();
-        let (index, in_closure) = (state.parameters.len(), state.scopes.len() > 1);
-        state.parameters.push(shape.clone());
-        drop(state);
-        if in_closure {
+        if self.state.borrow().scopes.is_in_closure() {
             return self.fail(format!("parameter {name} is declared inside a closure"));
         }
-        self.op(Op::Parameter { index, shape: shape.to_row_major() }, &[]).named(name)
-    }
-
-    /// Lets the array at `output` in the result take over the memory of the one at `parameter_index` in an argument,
-    /// when that argument is donated. The paths are empty where there is no tuple.
-    pub fn alias(&self, output: &[usize], parameter: usize, parameter_index: &[usize]) {
-        let alias =
-            Alias { output: output.into(), parameter, parameter_index: parameter_index.into() };
-        self.state.borrow_mut().module.input_output_alias.push(alias);
+        let index = self.state.borrow().parameters.len();
+        let value = self.op(Op::Parameter { index, shape: shape.to_row_major() }, &[]).named(name);
+        let parameter = Parameter { node: value.node, is_donated: false, shape: shape.clone() };
+        self.state.borrow_mut().parameters.push(parameter);
+        value
     }
 
     /// A constant: a [`Literal`] of any shape, or a Rust number of the matching type.
@@ -174,7 +155,8 @@ impl XlaBuilder {
         })
     }
 
-    /// Any op, with no implicit broadcasting. [`import`](Self::import) gives the ids of the computations that it calls.
+    /// Any op, with no implicit broadcasting. [`import`](Self::import) gives the ids of the
+    /// computations that it calls.
     #[track_caller]
     pub fn op<'b>(&'b self, op: Op, operands: &[Value<'b>]) -> Value<'b> {
         self.emit(operands, |e, ids| e.add(op, ids))
@@ -186,15 +168,15 @@ impl XlaBuilder {
         match xla_hlo::verify(module) {
             Ok(()) => self.state.borrow_mut().module.import(module, module.entry_id()),
             Err(error) => {
-                self.closure("invalid", &[], |_| {
-                    self.op(Op::AfterAll, &[self.fail(error.to_string())])
-                })
-                .id
+                let mistake = self.fail(error.to_string());
+                // Any id will do, as nothing is built after a mistake.
+                self.closure("invalid", &[], |_| mistake).id
             }
         }
     }
 
-    /// Records a mistake of the caller's, unless there already is one. Helpers built on this crate can use it too.
+    /// Records a mistake of the caller's, unless there already is one. Helpers built on this crate
+    /// can use it too.
     #[track_caller]
     pub fn fail(&self, message: impl Into<String>) -> Value<'_> {
         self.state
@@ -229,12 +211,14 @@ impl XlaBuilder {
             self.fail("a value belongs to another builder");
         }
         let mut state = self.state.borrow_mut();
-        let depth = state.error.is_none().then(|| state.scopes.len() - 1)?;
+        if state.error.is_some() {
+            return None;
+        }
         let ids: Option<Vec<_>> =
-            operands.iter().map(|operand| state.resolve(operand.node?, depth)).collect();
+            operands.iter().map(|operand| state.scopes.resolve(operand.node?)).collect();
         drop(state);
         if ids.is_none() {
-            self.fail(ESCAPED);
+            self.fail("a value is used outside the closure that made it");
         }
         ids
     }
@@ -247,15 +231,17 @@ impl XlaBuilder {
         parameters: &[Shape],
         body: impl FnOnce(Vec<Value<'b>>) -> Value<'b>,
     ) -> Closure<'b> {
-        self.state.borrow_mut().open_scope(name);
+        self.state.borrow_mut().scopes.open(name);
         let mut arguments = Vec::new();
         for (index, shape) in parameters.iter().enumerate() {
             arguments.push(self.op(Op::Parameter { index, shape: shape.clone() }, &[]));
         }
         let root = self.resolve(&[body(arguments)]);
         let mut state = self.state.borrow_mut();
-        let mut scope = state.scopes.pop().expect("the scope was opened above");
-        root.into_iter().for_each(|root| scope.computation.set_root(root[0]));
+        let mut scope = state.scopes.close();
+        if let Some(root) = root {
+            scope.computation.set_root(root[0]);
+        }
         let captures = scope
             .captures
             .into_iter()
@@ -265,34 +251,17 @@ impl XlaBuilder {
     }
 
     pub(crate) fn shape_of(&self, node: Node) -> Option<Shape> {
-        let state = self.state.borrow();
-        state
-            .scopes
-            .iter()
-            .find(|scope| scope.serial == node.scope)
-            .map(|scope| scope.computation[node.id].shape.clone())
+        Some(self.state.borrow_mut().scopes.home_of(node)?[node.id].shape.clone())
     }
 
     pub(crate) fn set_name(&self, node: Node, name: &str) {
-        if let Some(scope) =
-            self.state.borrow_mut().scopes.iter_mut().find(|scope| scope.serial == node.scope)
-        {
-            scope.computation.metadata_mut(node.id).name = Some(name.into());
+        if let Some(computation) = self.state.borrow_mut().scopes.home_of(node) {
+            computation.metadata_mut(node.id).name = Some(name.into());
         }
     }
 }
 
 impl State {
-    fn open_scope(&mut self, name: &str) {
-        self.scopes.push(Scope {
-            serial: self.scopes_opened,
-            computation: Computation::new(name),
-            stand_ins: FxHashMap::default(),
-            captures: Vec::new(),
-        });
-        self.scopes_opened += 1;
-    }
-
     fn emitter(&mut self, location: &'static Location<'static>) -> (Emitter<'_>, u32) {
         let source = || {
             Arc::new(Source {
@@ -303,36 +272,10 @@ impl State {
             })
         };
         let source = Arc::clone(self.sources.entry(location).or_insert_with(source));
-        let scope = self.scopes.last_mut().expect("the entry is always open");
+        let scope = self.scopes.innermost();
         let mut emitter = Emitter::new(&mut self.module, &mut scope.computation);
         emitter.metadata = Metadata { name: None, source: Some(source) };
         (emitter, scope.serial)
-    }
-
-    /// The instruction that stands for `node` in the scope at `depth`. An outer constant is copied in, and any other
-    /// outer value becomes a parameter.
-    fn resolve(&mut self, node: Node, depth: usize) -> Option<InstrId> {
-        if self.scopes[depth].serial == node.scope {
-            return Some(node.id);
-        }
-        if let Some(&id) = self.scopes[depth].stand_ins.get(&node) {
-            return Some(id);
-        }
-        let outer = self.resolve(node, depth.checked_sub(1)?)?;
-        let outer = self.scopes[depth - 1].computation[outer].clone();
-        let scope = &mut self.scopes[depth];
-        let id = if let Op::Constant(_) = outer.op {
-            scope.computation.push(outer)
-        } else {
-            scope.captures.push(node);
-            let op = Op::Parameter {
-                index: scope.computation.parameters().len(),
-                shape: outer.shape.clone(),
-            };
-            scope.computation.push(Instr { op, operands: Default::default(), ..outer })
-        };
-        scope.stand_ins.insert(node, id);
-        Some(id)
     }
 }
 

@@ -1,13 +1,14 @@
 //! Tuples, calls, loops and branches.
 //!
-//! HLO's loops and branches take one value and see nothing else. So a closure becomes a computation with a parameter
-//! for each value that it is given or captures, and a small adapter calls it with the elements of one tuple.
+//! HLO's loops and branches take one value and see nothing else. So a closure becomes a computation
+//! with a parameter for each value that it is given or captures, and a small adapter calls it with
+//! the elements of one tuple.
 
 use xla_hlo::{ComputationId, Module, Op};
 use xla_shape::Shape;
 
 use crate::builder::Closure;
-use crate::{Value, Values, XlaBuilder};
+use crate::{Operand, Value, Values, XlaBuilder};
 
 impl Value<'_> {
     /// Element `index` of a tuple.
@@ -54,7 +55,8 @@ impl XlaBuilder {
         self.op(Op::Call(self.import(callee)), arguments)
     }
 
-    /// Replaces the state by `body` of it for as long as `condition` of it holds, and gives the last state.
+    /// Replaces the state by `body` of it for as long as `condition` of it holds, and gives the
+    /// last state.
     ///
     /// ```
     /// # use xla_builder::{ElementType, XlaBuilder};
@@ -115,7 +117,7 @@ impl XlaBuilder {
     #[track_caller]
     pub fn for_loop<'b, V: Values<'b>>(
         &'b self,
-        count: impl crate::Operand<'b>,
+        count: impl Operand<'b>,
         initial: V,
         body: impl FnOnce(Value<'b>, V) -> V,
     ) -> V {
@@ -144,16 +146,20 @@ impl XlaBuilder {
         V::from_values(self.choose(condition, vec![self.branch(on_true), self.branch(on_false)]))
     }
 
-    /// What `branch(i)` gives for the `i` below `count` that an `s32` scalar selects; the last, if it is out of range.
+    /// What `branch(i)` gives for the `i` below `count` that an `s32` scalar selects; the last, if
+    /// it is out of range.
     #[track_caller]
     pub fn switch<'b, V: Values<'b>>(
         &'b self,
         selector: Value<'b>,
-        count: std::num::NonZeroUsize,
+        count: usize,
         mut branch: impl FnMut(usize) -> V,
     ) -> V {
+        if count == 0 {
+            self.fail("switch: there are no branches");
+        }
         let mut branches = Vec::new();
-        for i in 0..count.get() {
+        for i in 0..count.max(1) {
             branches.push(self.branch(|| branch(i)));
         }
         V::from_values(self.choose(selector, branches))

@@ -27,7 +27,8 @@ impl XlaBuilder {
         self.op(Op::Outfeed, &[value, token])
     }
 
-    /// Calls the pure function that is registered as `target`. [`op`](Self::op) takes a [`CustomCall`] with more options.
+    /// Calls the pure function that is registered as `target`. [`op`](Self::op) takes a
+    /// [`CustomCall`] with more options.
     #[track_caller]
     pub fn custom_call<'b>(
         &'b self,
@@ -44,7 +45,8 @@ impl XlaBuilder {
         self.op(Op::CustomCall(Arc::new(call)), operands)
     }
 
-    /// Numbers drawn evenly from the scalar `low` up to, but not including, `high`. Every run draws the same ones.
+    /// Numbers drawn evenly from the scalar `low` up to, but not including, `high`. Every run draws
+    /// the same ones.
     #[track_caller]
     pub fn rng_uniform<'b>(
         &'b self,
@@ -120,7 +122,8 @@ impl Value<'_> {
         self.builder.op(Op::AddDependency, &[self, token])
     }
 
-    /// Combines the array across replicas, of which there is one. [`XlaBuilder::op`] takes the other [`Collective`]s.
+    /// Combines the array across replicas, of which there is one. [`XlaBuilder::op`] takes the
+    /// other [`Collective`]s.
     #[track_caller]
     pub fn all_reduce(self, combine: impl FnOnce(Self, Self) -> Self) -> Self {
         self.apply(Op::Collective(Collective::AllReduce {

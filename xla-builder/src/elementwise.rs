@@ -132,7 +132,8 @@ impl<'b> Value<'b> {
         elementwise(Op::Binary(op), &[self, rhs.beside(self)])
     }
 
-    /// A binary op between different ranks: dimension `i` of the lower one matches `dimensions[i]` of the higher.
+    /// A binary op between different ranks: dimension `i` of the lower one matches `dimensions[i]`
+    /// of the higher.
     #[track_caller]
     pub fn binary_in_dim(self, op: BinaryOp, rhs: Self, dimensions: &[usize]) -> Self {
         let (lower, rank) =
@@ -183,7 +184,8 @@ impl<'b> Value<'b> {
         self.apply(Op::Convert(ty))
     }
 
-    /// The same bits in another type. A narrower type adds a last dimension, and a wider one consumes it.
+    /// The same bits in another type. A narrower type adds a last dimension, and a wider one
+    /// consumes it.
     #[track_caller]
     pub fn bitcast_convert(self, ty: ElementType) -> Self {
         self.apply(Op::BitcastConvert(ty))

@@ -15,29 +15,37 @@
 //! # Ok::<(), xla_builder::BuildError>(())
 //! ```
 //!
-//! - **Errors wait for [`XlaBuilder::build`].** No op returns a `Result` or panics. The first mistake is kept with the
-//!   file, line and column that made it, and later ops do nothing.
-//! - **Broadcasting is XLA's.** An operand of an elementwise op may be a scalar, or have the other's rank and a size of
-//!   1 where they differ. Between other ranks, say what you mean with [`Value::broadcast_like`] or [`Value::binary_in_dim`].
+//! - **Errors wait for [`XlaBuilder::build`].** No op returns a `Result` or panics. The first
+//!   mistake is kept with the file, line and column that made it, and later ops do nothing.
+//! - **Broadcasting is XLA's.** An operand of an elementwise op may be a scalar, or have the
+//!   other's rank and a size of 1 where they differ. Between other ranks, say what you mean with
+//!   [`Value::broadcast_like`] or [`Value::binary_in_dim`].
 //! - **A Rust number takes its partner's type.** Arrays are never promoted: use [`Value::convert`].
 //! - **Closures build loop bodies, branches and reducers,** and may use values from outside.
-//! - Methods named after HLO ops number dimensions with `usize`. The conveniences take an `isize` axis, which counts
-//!   from the end when negative.
+//! - Methods named after HLO ops number dimensions with `usize`. The conveniences take an `isize`
+//!   axis, which counts from the end when negative.
+//!
+//! The feature `ndarray` adds `TryFrom` conversions between [`Literal`] and that crate's arrays.
 //!
 //! Invariant: a module that `build` returns passes the verifier.
 
 mod axes;
 mod builder;
 mod control;
+mod donation;
 mod effects;
 mod elementwise;
+mod indexing;
 mod linear_algebra;
 mod movement;
 mod operators;
 mod reduction;
+mod scopes;
 mod value;
 
 pub use builder::{BuildError, XlaBuilder};
+pub use indexing::ScatterDims;
+pub use linear_algebra::DotDims;
 pub use value::{Operand, Value, Values};
 pub use xla_hlo::{
     Alias, BinaryOp, Collective, Comparison, ComputationId, ConvolutionDims, CustomCall, Direction,
@@ -46,4 +54,3 @@ pub use xla_hlo::{
 };
 pub use xla_literal::{Complex32, Complex64, Literal, NativeType, Scalar, bf16, f16};
 pub use xla_shape::{ArrayShape, Dims, ElementType, Layout, Shape, ShapeIndex};
-pub use {linear_algebra::DotDims, movement::ScatterDims};

@@ -10,7 +10,8 @@ use xla_shape::{Dims, ElementType};
 
 use crate::Value;
 
-/// The dimension numbers of [`Value::dot_general`]. Each pair is a dimension of the left operand and of the right.
+/// The dimension numbers of [`Value::dot_general`]. Each pair is a dimension of the left operand
+/// and of the right.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DotDims<'a> {
     /// The dimensions to sum over.
@@ -22,7 +23,8 @@ pub struct DotDims<'a> {
 }
 
 impl Value<'_> {
-    /// A general product. The result has the batch dimensions, then the free ones of each side in order.
+    /// A general product. The result has the batch dimensions, then the free ones of each side in
+    /// order.
     #[track_caller]
     pub fn dot_general(self, rhs: Self, dims: DotDims<'_>) -> Self {
         if dims.result_type.is_none() && self.element_type() != rhs.element_type() {
@@ -47,8 +49,8 @@ impl Value<'_> {
         )
     }
 
-    /// The matrix product, as NumPy's `matmul`: a vector is a row on the left and a column on the right, and leading
-    /// dimensions are a batch, broadcast against each other.
+    /// The matrix product, as NumPy's `matmul`: a vector is a row on the left and a column on the
+    /// right, and leading dimensions are a batch, broadcast against each other.
     #[track_caller]
     pub fn matmul(self, rhs: Self) -> Self {
         let (left, right) = (self.dims(), rhs.dims());
@@ -91,8 +93,9 @@ impl Value<'_> {
         self.broadcast_to(&batched(&left)).dot_general(rhs.broadcast_to(&batched(&right)), dims)
     }
 
-    /// Convolves a `[batch, spatial..., features]` input with a `[spatial..., inputs, outputs]` kernel. There is a stride
-    /// and a low and high padding for each spatial dimension. A kernel with fewer inputs than there are features is grouped.
+    /// Convolves a `[batch, spatial..., features]` input with a `[spatial..., inputs, outputs]`
+    /// kernel. There is a stride and a low and high padding for each spatial dimension. A kernel
+    /// with fewer inputs than there are features is grouped.
     #[track_caller]
     pub fn convolve(self, kernel: Self, strides: &[usize], padding: &[(i64, i64)]) -> Self {
         let (spatial, sizes) = (strides.len(), kernel.dims());
@@ -145,7 +148,8 @@ impl Value<'_> {
         self.builder.op(Op::Convolution(Arc::new(convolution)), &[self, kernel])
     }
 
-    /// A Fourier transform over the last dimensions, which have these lengths (on the real side, if there is one).
+    /// A Fourier transform over the last dimensions, which have these lengths (on the real side, if
+    /// there is one).
     #[track_caller]
     pub fn fft(self, kind: FftKind, lengths: &[usize]) -> Self {
         self.apply(Op::Fft { kind, lengths: lengths.into() })
@@ -180,7 +184,8 @@ impl Value<'_> {
         )
     }
 
-    /// Normalises each feature by its own mean and variance. Gives the result, the mean and the variance.
+    /// Normalises each feature by its own mean and variance. Gives the result, the mean and the
+    /// variance.
     #[track_caller]
     pub fn batch_norm_training(
         self,
@@ -194,7 +199,8 @@ impl Value<'_> {
             .untuple()
     }
 
-    /// The gradients of [`batch_norm_training`](Self::batch_norm_training) for its input, scale and offset.
+    /// The gradients of [`batch_norm_training`](Self::batch_norm_training) for its input, scale and
+    /// offset.
     #[track_caller]
     pub fn batch_norm_grad(
         self,

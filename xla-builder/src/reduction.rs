@@ -28,8 +28,9 @@ impl<'b> Value<'b> {
         self.builder.reduce_window(self, initial.beside(self), window, combine)
     }
 
-    /// An array of `initial`, with each element of `source` combined by `scatter` into the place that its window of this
-    /// array selects. `select` says whether to keep the element selected so far over the next.
+    /// An array of `initial`, with each element of `source` combined by `scatter` into the place
+    /// that its window of this array selects. `select` says whether to keep the element selected so
+    /// far over the next.
     #[track_caller]
     pub fn select_and_scatter(
         self,
@@ -49,7 +50,8 @@ impl<'b> Value<'b> {
         self.builder.op(op, &[self, source, initial.beside(source)])
     }
 
-    /// The `k` largest values along the last dimension, in descending order, and their `s32` indices.
+    /// The `k` largest values along the last dimension, in descending order, and their `s32`
+    /// indices.
     #[track_caller]
     pub fn top_k(self, k: usize) -> [Self; 2] {
         self.apply(Op::TopK { k, largest: true }).untuple()
@@ -91,7 +93,8 @@ impl XlaBuilder {
         )
     }
 
-    /// Sorts one or more arrays together along `dimension`, stably. `less` takes one element of each array, twice.
+    /// Sorts one or more arrays together along `dimension`, stably. `less` takes one element of
+    /// each array, twice.
     #[track_caller]
     pub fn sort<'b, V: Values<'b>>(
         &'b self,
@@ -111,7 +114,8 @@ impl XlaBuilder {
         V::from_values(self.op(Op::Sort { dimension, comparator }, &inputs).results(inputs.len()))
     }
 
-    /// Applies a scalar module, such as a [`sub_builder`](Self::sub_builder)'s, to corresponding elements.
+    /// Applies a scalar module, such as a [`sub_builder`](Self::sub_builder)'s, to corresponding
+    /// elements.
     #[track_caller]
     pub fn map<'b>(&'b self, inputs: &[Value<'b>], function: &Module) -> Value<'b> {
         self.op(Op::Map(self.import(function)), inputs)

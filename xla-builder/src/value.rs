@@ -1,3 +1,5 @@
+//! The handle that ops take and give, and what may stand in its place.
+
 use std::fmt;
 
 use xla_hlo::Op;
@@ -5,7 +7,7 @@ use xla_literal::{Literal, NativeType, Scalar};
 use xla_shape::{ArrayShape, Dims, ElementType, Shape};
 
 use crate::XlaBuilder;
-use crate::builder::Node;
+use crate::scopes::Node;
 
 /// The result of an op: a handle that is free to copy.
 #[derive(Clone, Copy)]
@@ -51,7 +53,9 @@ impl<'b> Value<'b> {
 
     /// Gives the value a name in HLO text and profiles.
     pub fn named(self, name: &str) -> Self {
-        self.node.into_iter().for_each(|node| self.builder.set_name(node, name));
+        if let Some(node) = self.node {
+            self.builder.set_name(node, name);
+        }
         self
     }
 
@@ -97,15 +101,18 @@ impl<'b> Value<'b> {
 
     #[track_caller]
     pub(crate) fn dimension_among(self, axis: isize, rank: usize) -> usize {
-        let dimension = if axis < 0 { rank.checked_add_signed(axis) } else { Some(axis as usize) };
-        match dimension {
-            Some(dimension) if dimension < rank => dimension,
-            _ => {
-                self.builder.fail(format!("axis {axis} is out of range for {}", self.shape()));
-                0
-            }
+        let dimension = from_either_end(axis, rank);
+        if dimension.is_none() {
+            self.builder.fail(format!("axis {axis} is out of range for {}", self.shape()));
         }
+        dimension.unwrap_or(0)
     }
+}
+
+/// One of `count` places, counted from the end if `index` is negative.
+pub(crate) fn from_either_end(index: isize, count: usize) -> Option<usize> {
+    let place = usize::try_from(index).ok().or(count.checked_add_signed(index))?;
+    (place < count).then_some(place)
 }
 
 impl fmt::Debug for Value<'_> {

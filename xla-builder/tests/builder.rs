@@ -68,6 +68,9 @@ fn mistakes_are_errors_and_not_panics() {
             .reduce(0, &[0], |x, _| x + b.zeros(F32, &[]).exp() + b.parameter("p", F32, &[])))
         .contains("inside a closure")
     );
+    assert!(error(|b| b.zeros(F32, &[2]).index_axis(0, -3)).contains("index -3 is out of range"));
+    assert!(error(|b| b.zeros(F32, &[2, 0]).squeeze(0)).contains("not of size 1"));
+    assert!(error(|b| b.switch(b.constant(0), 0, |_| b.constant(0))).contains("no branches"));
     let escape = |b: &XlaBuilder| {
         let mut inner = None;
         b.for_loop(2, b.constant(0), |i, x| x + *inner.insert(i));
@@ -87,7 +90,7 @@ fn nested_closures_capture_outer_values() {
         b.if_else((i % 2).eq(0), || sum + step, || b.for_loop(i, sum, |_, sum| sum + step * 10))
     });
     check(total, "s32[2] {42, 84}");
-    check(b.switch(b.constant(-1), 3.try_into().unwrap(), |i| step * i as i32), "s32[2] {2, 4}");
+    check(b.switch(b.constant(-1), 3, |i| step * i as i32), "s32[2] {2, 4}");
 }
 
 #[test]
@@ -95,6 +98,7 @@ fn conveniences_work_along_any_axis() {
     let b = XlaBuilder::new("test");
     let x = constant(&b, "f32[2,3] {{1, 3, 3}, {nan, -inf, 0}}");
     check(x.argmax(-1), "s32[2] {1, 0}");
+    check(x.index_axis(1, -1), "f32[2] {3, 0}");
     check(x.argmin(0), "s32[3] {1, 1, 1}");
     check(x.argsort(1), "s32[2,3] {{0, 1, 2}, {1, 2, 0}}");
     check(x.cumsum(1).slice_axis(0, 0..1), "f32[1,3] {{1, 4, 7}}");
@@ -141,4 +145,17 @@ fn sub_builders_and_scatter() {
         }),
         "s32[3] {2, 424, 6}",
     );
+}
+
+#[test]
+fn donated_parameters_pair_with_results_of_their_shape_in_order() {
+    let b = XlaBuilder::new("test");
+    let [x, y, z] = ["x", "y", "z"].map(|name| b.parameter(name, F32, &[4]).donated());
+    b.alias(&[1], 2, &[]);
+    let module = b.build(b.tuple(&[x.argmax(0), -z, -x, -y])).unwrap();
+    let pairs = module.input_output_alias.iter().map(|alias| (alias.parameter, alias.output[0]));
+    assert_eq!(pairs.collect::<Vec<_>>(), [(2, 1), (0, 2), (1, 3)]);
+
+    assert_eq!(error(|b| b.zeros(F32, &[4]).donated()), "only a parameter can be donated");
+    assert!(error(|b| b.parameter("x", F32, &[4]).donated().argmax(0)).contains("no f32[4] of"));
 }
