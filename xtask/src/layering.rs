@@ -22,6 +22,7 @@ const ORDER: &[&str] = &[
     "xla-pjrt",
     "xla-cli",
     "xla-tests",
+    "gpt2",
     "xtask",
 ];
 

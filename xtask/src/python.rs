@@ -14,6 +14,7 @@ const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0"];
 
 /// Each folder of scripts is its own top level for imports, so mypy sees one at a time.
 const SCRIPT_FOLDERS: &[&str] = &[
+    "examples",
     "models",
     "xla-pjrt/python/jax_xlars",
     "xla-pjrt/scripts",

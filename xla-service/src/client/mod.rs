@@ -81,6 +81,15 @@ impl Client {
         self.service.transfer_to_server(literal)
     }
 
+    /// Like [`transfer_to_server`](Self::transfer_to_server), but a device that can read the
+    /// literal's own bytes, which may be a mapped file, uses them with no copy.
+    pub fn share_with_server(&self, literal: &Literal) -> Result<Data> {
+        match self.device().map(|device| device.transfer_manager().share_literal(literal)) {
+            Some(Ok(shared)) => Ok(shared.into()),
+            _ => self.transfer_to_server(literal),
+        }
+    }
+
     /// Copies a value back, in the layouts that it has on the device.
     pub fn transfer_to_client(&self, data: &Data) -> Result<Literal> {
         self.service.transfer_to_client(data)
