@@ -12,9 +12,13 @@ const EXP_LIMIT: f64 = 709.0;
 /// Above this, 1 is lost beside a square.
 const LARGE: f64 = 1e150;
 
+/// The sums of two squares that have lost nothing to overflow or underflow.
+pub const SAFE_SQUARES: std::ops::Range<f64> = 1e-290..f64::INFINITY;
+
 /// The magnitude, with no overflow on the way.
 pub fn abs(z: C) -> f64 {
-    libm::hypot(z.re, z.im)
+    let square = z.norm_sqr();
+    if SAFE_SQUARES.contains(&square) { square.sqrt() } else { libm::hypot(z.re, z.im) }
 }
 
 /// `z / abs(z)`; zero is its own sign.
