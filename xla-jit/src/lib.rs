@@ -2,7 +2,7 @@
 //!
 //! A [`Builder`] makes a [`Function`]; a [`Compiler`] turns functions into [`Code`]. Vectors have
 //! any number of lanes up to [`MAX_LANES`]. The emitter spreads a wide one over several registers,
-//! which interleaves independent work, and touches only the live lanes of a narrow one, so a loop's
+//! which interleaves independent work, and touches nothing past the end of a narrow one, so a loop's
 //! tail is its body with fewer lanes.
 //!
 //! ```

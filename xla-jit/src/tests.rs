@@ -47,8 +47,8 @@ fn map(words: &[u64], from: Lane, op: impl for<'b> Fn(Value<'b>) -> Value<'b>) -
             };
             b.store(at(output, result.lane()), result);
         };
-        let whole = (words.len() / 13 * 13) as i64;
-        b.repeat(b.index(0), b.index(whole), 13, |i| step(i, 13));
+        let whole = (words.len() / 21 * 21) as i64;
+        b.repeat(b.index(0), b.index(whole), 21, |i| step(i, 21));
         (whole..words.len() as i64).for_each(|i| step(b.index(i), 1));
     });
     results
@@ -82,6 +82,62 @@ fn copies_of_every_length_and_stride_touch_only_their_lanes() {
             assert_eq!(output[..], expected, "{memory:?} x{lanes} every {stride}");
         }
     }
+}
+
+#[test]
+fn lanes_at_every_short_step_arrive_in_order() {
+    fn check<T: Copy + Default + From<u8> + PartialEq + std::fmt::Debug>(lane: Lane) {
+        let input: Vec<T> = (0..=255).map(T::from).collect();
+        for (step, lanes) in (-5..=5).flat_map(|step| [(step, 4), (step, 8), (step, 21)]) {
+            let mut output = vec![T::default(); lanes];
+            run(&input, &mut output, |from, to| {
+                let (b, at) = (from.builder(), |base| Address::new(base, lane.into()));
+                b.store(at(to), b.load(at(from).offset(128).stride(step), lanes));
+            });
+            let expected: Vec<_> =
+                (0..lanes as i64).map(|i| input[(128 + i * step) as usize]).collect();
+            assert_eq!(output, expected, "{lane:?} x{lanes} every {step}");
+        }
+    }
+    check::<u32>(Lane::I32);
+    check::<u64>(Lane::I64);
+}
+
+#[test]
+fn stores_through_a_private_pointer_stay_only_if_it_is_read() {
+    for (is_read, expected) in [(false, [0, 0]), (true, [7, 7])] {
+        let mut output = [0i32; 2];
+        run::<u8, _>(&[], &mut output, |_, to| {
+            let (b, at) = (to.builder(), Address::new(to, Lane::I32.into()));
+            b.make_private(to);
+            b.store(at, b.constant(Lane::I32, 7));
+            b.when(b.index(is_read.into()), || b.store(at.offset(1), b.load_now(at, 1)));
+        });
+        assert_eq!(output, expected);
+    }
+}
+
+#[test]
+fn two_vectors_of_every_length_interleave() {
+    fn check<T: Copy + Default + From<u8> + PartialEq + std::fmt::Debug>(lane: Lane) {
+        let input: Vec<T> = (0..32).map(T::from).collect();
+        for lanes in 1..=MAX_LANES / 2 {
+            let mut output = vec![T::default(); 2 * lanes];
+            run(&input, &mut output, |from, to| {
+                let (b, at) = (from.builder(), |base| Address::new(base, lane.into()));
+                b.store(
+                    at(to),
+                    b.load(at(from), lanes).interleave(b.load(at(from).offset(16), lanes)),
+                );
+            });
+            assert_eq!(
+                output,
+                (0..lanes).flat_map(|i| [input[i], input[16 + i]]).collect::<Vec<_>>()
+            );
+        }
+    }
+    check::<u32>(Lane::I32);
+    check::<u64>(Lane::I64);
 }
 
 #[test]
@@ -175,6 +231,10 @@ fn every_f16_widens_exactly_and_ties_narrow_to_even() {
         codes.iter().map(|&code| value(code).midpoint(value(code + 1)).to_bits().into()).collect();
     let even: Vec<u64> = codes.iter().map(|code| code.next_multiple_of(2)).collect();
     assert_eq!(map(&ties, Lane::F32, |x| x.narrow_to_half()), even);
+
+    let beyond = [65519.9, 65520.0, -1e30, f32::INFINITY, f32::NAN].map(|x| x.to_bits().into());
+    let narrowed = map(&beyond.repeat(5), Lane::F32, |x| x.narrow_to_half());
+    assert_eq!(narrowed, [0x7bff, 0x7c00, 0xfc00, 0x7c00, 0x7e00].repeat(5));
 }
 
 #[test]

@@ -80,6 +80,12 @@ impl Builder {
         self.emit(Op::Load(at.access), Type::Index, &at.operands(), Motion::UpToFence)
     }
 
+    /// The byte at `address` as an index, read at this very point, since another thread may set it.
+    pub fn load_flag<'b>(&'b self, address: Value<'b>) -> Value<'b> {
+        let at = Address::new(address, Memory::U8);
+        self.emit(Op::Load(at.access), Type::Index, &at.operands(), Motion::Pinned)
+    }
+
     /// Like [`load`](Self::load), with each lane its own number of elements from `at`.
     pub fn gather<'b>(&'b self, at: Address<'b>, distances: Value<'b>) -> Value<'b> {
         let memory = at.access.memory;
@@ -104,9 +110,15 @@ impl Builder {
         self.emit(Op::Store(at.access), Type::Unit, &args, Motion::Pinned);
     }
 
+    /// Says that what is stored through `pointer` is read only by this function, and only through it.
+    /// If nothing but stores uses the pointer, they are dropped.
+    pub fn make_private(&self, pointer: Value<'_>) {
+        self.state.borrow_mut().private.push(pointer.id);
+    }
+
     /// The address of a range of the function's scratch memory, which starts with unknown contents.
     pub fn stack(&self, bytes: std::ops::Range<usize>) -> Value<'_> {
-        self.reserve(BLOCK_BYTES + bytes.start, bytes.len())
+        self.reserve(BLOCK_BYTES + OPERANDS * ROW_BYTES + bytes.start, bytes.len())
     }
 
     fn reserve(&self, offset: usize, bytes: usize) -> Value<'_> {
@@ -126,32 +138,9 @@ impl Builder {
         results: &[Lane],
     ) -> Vec<Value<'b>> {
         let lanes = operands.iter().map(|operand| operand.lanes()).fold(1, usize::max);
-        self.fill_block(operands, lanes);
-        self.call_on_block(function, lanes);
-        let rows = results.iter().enumerate();
-        rows.map(|(row, &lane)| self.load_now(self.block_row(row, lane), lanes)).collect()
-    }
-
-    /// `usual`, but `function(x)` in the lanes where `rare` is set. Without any, no call is made.
-    pub(crate) fn call_where<'b>(
-        &'b self,
-        rare: Value<'b>,
-        function: &LaneFunction,
-        x: Value<'b>,
-        usual: Value<'b>,
-    ) -> Value<'b> {
-        self.fill_block(&[x], x.lanes());
-        self.when(rare.any(), || self.call_on_block(function, x.lanes()));
-        rare.select(self.load_now(self.block_row(0, x.lane()), x.lanes()), usual)
-    }
-
-    fn fill_block<'b>(&'b self, operands: &[Value<'b>], lanes: usize) {
         for (row, operand) in operands.iter().enumerate() {
             self.store(self.block_row(row, operand.lane()), operand.splat(lanes));
         }
-    }
-
-    fn call_on_block(&self, function: &LaneFunction, lanes: usize) {
         let callee = {
             let callees = &mut self.state.borrow_mut().function.callees;
             callees.push(function.clone());
@@ -159,6 +148,33 @@ impl Builder {
         };
         let op = Op::Call { callee, lanes: lanes as u8 };
         self.emit(op, Type::Unit, &[self.block()], Motion::Pinned);
+        let rows = results.iter().enumerate();
+        rows.map(|(row, &lane)| self.load_now(self.block_row(row, lane), lanes)).collect()
+    }
+
+    /// `usual`, but the results of a [`call`](Self::call) in the lanes where `rare` is set. Without any, no call is made.
+    pub fn call_where<'b>(
+        &'b self,
+        rare: Value<'b>,
+        function: &LaneFunction,
+        operands: &[Value<'b>],
+        usual: &[Value<'b>],
+    ) -> Vec<Value<'b>> {
+        let lanes = operands.iter().map(|operand| operand.lanes()).fold(1, usize::max);
+        // The results pass through memory, since a branch gives no values. They lie side by side
+        // there, so the usual path takes only a store and a load for each register.
+        let result = |row: usize| {
+            let start = self.reserve(BLOCK_BYTES + row * ROW_BYTES, ROW_BYTES);
+            Address::new(start, usual[row].lane().into())
+        };
+        (0..usual.len()).for_each(|row| self.store(result(row), usual[row].splat(lanes)));
+        self.when(rare.any(), || {
+            let types: SmallVec<[_; 4]> = usual.iter().map(|value| value.lane()).collect();
+            for (row, exact) in self.call(function, operands, &types).into_iter().enumerate() {
+                self.store(result(row), rare.select(exact, usual[row]));
+            }
+        });
+        (0..usual.len()).map(|row| self.load_now(result(row), lanes)).collect()
     }
 
     fn block_row(&self, row: usize, lane: Lane) -> Address<'_> {

@@ -39,6 +39,8 @@ struct State {
     epoch: u32,
     /// The depth of the last fence, above which no load rises.
     fence_depth: usize,
+    /// See [`Builder::make_private`].
+    private: Vec<ValueId>,
 }
 
 /// How freely an instruction may be shared and hoisted.
@@ -67,14 +69,15 @@ impl Builder {
             known: FxHashMap::with_capacity_and_hasher(128, Default::default()),
             epoch: 0,
             fence_depth: 0,
+            private: Vec::new(),
         };
         Self { state: RefCell::new(state) }
     }
 
     /// The finished function, without whatever no effect depends on.
     pub fn finish(self) -> Function {
-        let mut function = self.state.into_inner().function;
-        function.remove_dead_code();
+        let State { mut function, private, .. } = self.state.into_inner();
+        function.remove_dead_code(&private);
         function
     }
 
@@ -221,7 +224,7 @@ impl Builder {
     }
 
     fn emit(&self, op: Op, ty: Type, args: &[Value<'_>], motion: Motion) -> Value<'_> {
-        let State { function, open, homes, known, epoch, fence_depth } =
+        let State { function, open, homes, known, epoch, fence_depth, .. } =
             &mut *self.state.borrow_mut();
         let inst = Inst { op, ty, args: args.iter().map(|arg| arg.id).collect() };
         let id = function.insts.next_key();

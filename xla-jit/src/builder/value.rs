@@ -187,6 +187,12 @@ impl<'b> Value<'b> {
         self.builder.pure(Op::Overlay, self.ty, &[self, front])
     }
 
+    /// The lanes of this vector and of `other` by turns. Together they have at most [`MAX_LANES`](crate::MAX_LANES).
+    pub fn interleave(self, other: Self) -> Self {
+        let (a, b) = self.unify(other);
+        self.builder.pure(Op::Interleave, Type::vector(a.lane(), 2 * a.lanes()), &[a, b])
+    }
+
     /// The quotient of an index between 0 and `largest`, which is below 2^52, by a positive number.
     pub fn quotient(self, divisor: i64, largest: i64) -> Self {
         let bits = i64::from((divisor as u64).next_power_of_two().trailing_zeros());

@@ -90,6 +90,8 @@ pub(crate) enum Op {
     Lanes(u8),
     /// The first operand with its leading lanes replaced by the second.
     Overlay,
+    /// The lanes of two vectors by turns, those of the first first.
+    Interleave,
     /// A scalar integer, sign-extended to an index.
     ToIndex,
     /// An index as a scalar integer, truncated if need be.
@@ -201,11 +203,15 @@ impl Function {
     }
 
     /// Removes the instructions that no effect depends on.
-    pub(crate) fn remove_dead_code(&mut self) {
+    pub(crate) fn remove_dead_code(&mut self, private: &[ValueId]) {
+        let is_unread = self.unread_pointers(private);
         let mut live = SecondaryMap::<ValueId, bool>::with_capacity(self.insts.len());
         // Operands have lower ids than their users, and a region's values than its owner.
         for (id, inst) in self.insts.iter().rev() {
-            live[id] |= inst.ty == Type::Unit;
+            live[id] |= match inst.op {
+                Op::Store(_) => !is_unread[inst.args[1]],
+                _ => inst.ty == Type::Unit,
+            };
             if !live[id] {
                 continue;
             }
@@ -219,5 +225,26 @@ impl Function {
         for region in self.regions.values_mut() {
             region.body.retain(|&id| live[id]);
         }
+    }
+
+    /// Marks those of `pointers` that are used only as the base of stores.
+    fn unread_pointers(&self, pointers: &[ValueId]) -> SecondaryMap<ValueId, bool> {
+        let mut is_unread = SecondaryMap::new();
+        if !pointers.is_empty() {
+            pointers.iter().for_each(|&pointer| is_unread[pointer] = true);
+            let operands = self.insts.values().flat_map(|inst| {
+                let is_store = matches!(inst.op, Op::Store(_));
+                inst.args
+                    .iter()
+                    .enumerate()
+                    .filter(move |&(i, _)| !is_store || i != 1)
+                    .map(|(_, &arg)| arg)
+            });
+            let carried = self.regions.values().flat_map(|region| &region.carried);
+            operands
+                .chain(carried.flat_map(|c| [c.first, c.next]))
+                .for_each(|id| is_unread[id] = false);
+        }
+        is_unread
     }
 }

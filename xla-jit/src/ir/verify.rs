@@ -91,6 +91,7 @@ impl Function {
                 first % ty.lanes().next_power_of_two() == 0 && first + ty.lanes() <= lanes.into()
             }
             (Op::Overlay, [Vector(a, wide), Vector(b, narrow)]) => a == b && narrow < wide,
+            (Op::Interleave, [a @ Vector(..), b]) => a == b && 2 * a.lanes() == ty.lanes(),
             (Op::ToIndex, &[Vector(lane, 1)]) => is_integer(lane),
             (Op::FromIndex, [Index]) => is_integer(ty.lane()),
             (Op::Any, [Vector(lane, _)]) => lane.is_mask(),

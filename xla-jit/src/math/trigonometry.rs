@@ -63,6 +63,6 @@ impl Value<'_> {
         let sign = (quadrant & 2) << i64::from(self.lane().bits() - 2);
         let result = (quadrant & 1).eq(0).select(sine, cosine) ^ sign.bitcast(self.lane());
         let is_large = self.abs().gt(self.pick(32_768.0, 1e9));
-        self.builder().call_where(is_large, &self.in_rust(name, exact), self, result)
+        self.builder().call_where(is_large, &self.in_rust(name, exact), &[self], &[result])[0]
     }
 }

@@ -19,14 +19,23 @@ impl Translator<'_> {
                         [2 * part, (2 * part + 1).min(parts.len() - 1)].map(|half| parts[half]);
                     self.narrow(conversion, pair, part_type(to.lane()))
                 }
-                _ => match conversion {
-                    Conversion::IntToFloat => self.at.ins().fcvt_from_sint(F32X4, parts[part]),
-                    Conversion::FloatToInt => self.at.ins().fcvt_to_sint_sat(I32X4, parts[part]),
-                    Conversion::FromHalf => self.widen_half(parts[part]),
-                    _ => self.narrow_to_half(parts[part]),
-                },
+                _ => self.convert_in_place(conversion, parts[part]),
             };
         (0..count).map(convert_part).collect()
+    }
+
+    /// A conversion between two 32-bit lanes.
+    pub(super) fn convert_in_place(&mut self, conversion: Conversion, x: Value) -> Value {
+        match conversion {
+            Conversion::IntToFloat => self.at.ins().fcvt_from_sint(F32X4, x),
+            // Saturating, which the IR does not ask for, takes x86 six more instructions.
+            Conversion::FloatToInt if cfg!(target_arch = "x86_64") => {
+                self.at.ins().x86_cvtt2dq(I32X4, x)
+            }
+            Conversion::FloatToInt => self.at.ins().fcvt_to_sint_sat(I32X4, x),
+            Conversion::FromHalf => self.widen_half(x),
+            _ => self.narrow_to_half(x),
+        }
     }
 
     fn widen(&mut self, conversion: Conversion, x: Value, is_high: bool) -> Value {
@@ -70,46 +79,38 @@ impl Translator<'_> {
             self.splat_constant(Lane::F32, 2f32.powi(112).to_bits().into()),
         );
         let finite = self.at.ins().fmul(small, scale);
-        let (finite, special) =
-            (self.bitcast(finite, I32X4), self.with(Binary::Or, moved, f32::INFINITY.to_bits()));
-        let is_special = self.exceeds(magnitude, 0x7bff);
-        let (size, sign) =
-            (self.select(is_special, special, finite), self.with(Binary::And, half, 0x8000));
+        let (finite, is_special) = (self.bitcast(finite, I32X4), self.exceeds(magnitude, 0x7bff));
+        let special = self.with(Binary::And, is_special, f32::INFINITY.to_bits());
+        let size = self.at.ins().bor(finite, special);
+        let sign = self.at.ins().bxor(half, magnitude);
         let sign = self.with(Binary::ShiftLeft, sign, 16);
         let bits = self.at.ins().bor(size, sign);
         self.bitcast(bits, F32X4)
     }
 
+    /// Adding a power of two whose last place is the f16's rounds the value, and leaves a count of
+    /// those places in the low bits. With its leading one, that count also carries into the exponent.
     fn narrow_to_half(&mut self, x: Value) -> Value {
+        const SMALLEST_NORMAL: u32 = 113 << 23;
         let bits = self.bitcast(x, I32X4);
         let magnitude = self.with(Binary::And, bits, 0x7fff_ffff);
-        // Adding a half leaves a count of the smallest subnormals in the low bits, already rounded.
-        let (size, rounder) = (
-            self.bitcast(magnitude, F32X4),
-            self.splat_constant(Lane::F32, 0.5f32.to_bits().into()),
-        );
+        let size = self.with(Binary::Min, magnitude, 65536f32.to_bits());
+        let exponent = self.with(Binary::And, size, f32::INFINITY.to_bits());
+        let exponent = self.with(Binary::Max, exponent, SMALLEST_NORMAL);
+        let rounder = self.with(Binary::Add, exponent, 13 << 23);
+        let [size, rounder] = [size, rounder].map(|word| self.bitcast(word, F32X4));
         let sum = self.at.ins().fadd(size, rounder);
         let sum = self.bitcast(sum, I32X4);
-        let subnormal = self.with(Binary::Sub, sum, 0.5f32.to_bits());
+        let (count, scale) =
+            (self.with(Binary::And, sum, 0xfff), self.with(Binary::ShiftRight, sum, 13));
+        let biased = self.at.ins().iadd(count, scale);
+        let number = self.with(Binary::Sub, biased, (SMALLEST_NORMAL >> 13) + (13 << 10));
 
-        let kept = self.with(Binary::ShiftRight, magnitude, 13);
-        let (is_odd, rebiased) = (
-            self.with(Binary::And, kept, 1),
-            self.with(Binary::Sub, magnitude, (112 << 23) - 0xfff),
-        );
-        let rounded = self.at.ins().iadd(rebiased, is_odd);
-        let normal = self.with(Binary::ShiftRight, rounded, 13);
-        let normal = self.with(Binary::Min, normal, 0x7c00);
-
-        let (is_normal, is_nan) = (
-            self.exceeds(magnitude, (113 << 23) - 1),
-            self.exceeds(magnitude, f32::INFINITY.to_bits()),
-        );
-        let (number, nan) =
-            (self.select(is_normal, normal, subnormal), self.splat_constant(Lane::I32, 0x7e00));
-        let (code, high) =
-            (self.select(is_nan, nan, number), self.with(Binary::ShiftRight, bits, 16));
-        let sign = self.with(Binary::And, high, 0x8000);
+        let is_nan = self.exceeds(magnitude, f32::INFINITY.to_bits());
+        let (quiet, sign) =
+            (self.with(Binary::And, is_nan, 0x200), self.at.ins().bxor(bits, magnitude));
+        let (code, sign) =
+            (self.at.ins().bor(number, quiet), self.with(Binary::ShiftRight, sign, 16));
         self.at.ins().bor(code, sign)
     }
 
@@ -137,7 +138,9 @@ impl Translator<'_> {
     ) -> Value {
         let pattern: [u8; 16] = std::array::from_fn(|byte| source(byte) as u8);
         let pattern = self.at.func.dfg.immediates.push(pattern[..].into());
-        let [a, b] = pair.map(|x| self.bitcast(x, I8X16));
+        // Cranelift has a shorter way to shuffle a value with itself.
+        let a = self.bitcast(pair[0], I8X16);
+        let b = if pair[0] == pair[1] { a } else { self.bitcast(pair[1], I8X16) };
         let bytes = self.at.ins().shuffle(a, b, pattern);
         self.bitcast(bytes, to)
     }
@@ -150,6 +153,21 @@ impl Translator<'_> {
         }
         let (x, bytes) = (parts[0], to.lanes() * size);
         smallvec![self.shuffle([x, x], |byte| start + byte % bytes, part_type(to.lane()))]
+    }
+
+    pub(super) fn alternate(&mut self, a: ValueId, b: ValueId, to: Type) -> Parts {
+        let size = to.lane().bits() as usize / 8;
+        let part = |part: usize| {
+            let source = |byte: usize| {
+                byte / size % 2 * 16 + part % 2 * 8 + byte / size / 2 * size + byte % size
+            };
+            self.shuffle(
+                [a, b].map(|each| self.parts[each][part / 2]),
+                source,
+                part_type(to.lane()),
+            )
+        };
+        (0..part_spans(to).len()).map(part).collect()
     }
 
     pub(super) fn overlay(&mut self, back: ValueId, front: ValueId) -> Parts {

@@ -2,7 +2,6 @@
 
 use cranelift_codegen::ir::types::{I8X16, I32, I32X4, I64, I64X2};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
-use smallvec::smallvec;
 
 use super::translate::{Parts, Translator, lanes_per_part, part_spans, part_type};
 use crate::ir::{Access, Memory, Type, ValueId};
@@ -11,44 +10,45 @@ use crate::ir::{Access, Memory, Type, ValueId};
 const PLAIN: MemFlagsData = MemFlagsData::new().with_notrap();
 
 impl Translator<'_> {
-    pub(super) fn load(&mut self, access: Access, address: &[ValueId], ty: Type) -> Parts {
+    pub(super) fn load_index(&mut self, access: Access, address: &[ValueId]) -> Value {
+        let base = self.base(access, address);
+        let (at, offset) = self.displaced(base, access.offset);
+        let scalar = self.load_scalar(access.memory, at, offset);
+        if access.memory.lane().is_wide() { scalar } else { self.at.ins().sextend(I64, scalar) }
+    }
+
+    /// Loads the part that has `count` lanes from `first`.
+    pub(super) fn load(
+        &mut self,
+        access: Access,
+        address: &[ValueId],
+        (first, count): (usize, usize),
+    ) -> Value {
         let (base, memory) = (self.base(access, address), access.memory);
-        if ty == Type::Index {
-            let (at, offset) = self.displaced(base, access.offset);
-            let scalar = self.load_scalar(memory, at, offset);
-            return smallvec![if memory.lane().is_wide() {
-                scalar
-            } else {
-                self.at.ins().sextend(I64, scalar)
-            }];
-        }
-        let load_part = |(first, count): (usize, usize)| {
-            let at = |this: &mut Self, lane: usize| {
-                this.displaced(base, access.offset + (first + lane) as i64 * access.stride)
-            };
-            if count < lanes_per_part(ty.lane()) || access.stride != memory.bytes() {
-                return self.load_lanes(memory, count, at);
-            }
-            let (at, offset) = at(self, 0);
-            match memory {
-                Memory::Whole(lane) => self.at.ins().load(part_type(lane), PLAIN, at, offset),
-                Memory::U16 => self.at.ins().uload16x4(PLAIN, at, offset),
-                Memory::I16 => self.at.ins().sload16x4(PLAIN, at, offset),
-                Memory::U8 | Memory::I8 => {
-                    let word = self.at.ins().load(I32, PLAIN, at, offset);
-                    let word = self.at.ins().scalar_to_vector(I32X4, word);
-                    let bytes = self.bitcast(word, I8X16);
-                    (0..2).fold(bytes, |x, _| {
-                        if memory == Memory::I8 {
-                            self.at.ins().swiden_low(x)
-                        } else {
-                            self.at.ins().uwiden_low(x)
-                        }
-                    })
-                }
-            }
+        let at = |this: &mut Self, lane: usize| {
+            this.displaced(base, access.offset + (first + lane) as i64 * access.stride)
         };
-        part_spans(ty).map(load_part).collect()
+        if count < lanes_per_part(memory.lane()) || access.stride != memory.bytes() {
+            return self.load_lanes(memory, count, at);
+        }
+        let (at, offset) = at(self, 0);
+        match memory {
+            Memory::Whole(lane) => self.at.ins().load(part_type(lane), PLAIN, at, offset),
+            Memory::U16 => self.at.ins().uload16x4(PLAIN, at, offset),
+            Memory::I16 => self.at.ins().sload16x4(PLAIN, at, offset),
+            Memory::U8 | Memory::I8 => {
+                let word = self.at.ins().load(I32, PLAIN, at, offset);
+                let word = self.at.ins().scalar_to_vector(I32X4, word);
+                let bytes = self.bitcast(word, I8X16);
+                (0..2).fold(bytes, |x, _| {
+                    if memory == Memory::I8 {
+                        self.at.ins().swiden_low(x)
+                    } else {
+                        self.at.ins().uwiden_low(x)
+                    }
+                })
+            }
+        }
     }
 
     pub(super) fn gather(&mut self, memory: Memory, base: ValueId, distances: ValueId) -> Parts {

@@ -12,7 +12,12 @@ use cranelift_entity::SecondaryMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::host;
-use crate::ir::{ARGUMENTS, Binary, Comparison, Function, Lane, Op, ROOT, RegionId, Type, ValueId};
+use crate::ir::{
+    ARGUMENTS, Binary, Comparison, Function, Inst, Lane, Op, ROOT, RegionId, Type, ValueId,
+};
+
+/// More chains than this at once would hide no more latency, and would not fit the registers.
+const INTERLEAVED_PARTS: usize = 4;
 
 pub(super) type Parts = SmallVec<[Value; 4]>;
 
@@ -84,8 +89,57 @@ pub(super) fn integer_condition(comparison: Comparison) -> IntCC {
 
 impl Translator<'_> {
     fn region(&mut self, region: RegionId) {
+        let mut chain = Vec::new();
         for &id in &self.function.regions[region].body {
+            let inst = &self.function.insts[id];
+            if self.is_part_by_part(inst) && part_spans(inst.ty).len() > INTERLEAVED_PARTS {
+                chain.push(id);
+                continue;
+            }
+            if inst.ty == Type::Unit || inst.args.iter().any(|&arg| self.parts[arg].is_empty()) {
+                self.interleave(&std::mem::take(&mut chain));
+            }
             self.parts[id] = self.inst(id);
+        }
+        self.interleave(&chain);
+    }
+
+    /// Whether each part of the result needs only the same part of each operand.
+    fn is_part_by_part(&self, inst: &Inst) -> bool {
+        use Op::{Binary, Bitcast, Compare, Convert, Load, MulAdd, Select, Unary};
+        match inst.op {
+            Convert(_) => self.ty(inst.args[0]).lane().bits() == inst.ty.lane().bits(),
+            op => matches!(
+                op,
+                Unary(_) | Binary(_) | MulAdd | Compare(_) | Select | Bitcast | Load(_)
+            ),
+        }
+    }
+
+    /// Takes a few parts at a time through a chain of ops on wide vectors.
+    fn interleave(&mut self, chain: &[ValueId]) {
+        let most = chain.iter().map(|&id| part_spans(self.ty(id)).len()).fold(0, usize::max);
+        for first in (0..most).step_by(INTERLEAVED_PARTS) {
+            for &id in chain {
+                for part in (0..part_spans(self.ty(id)).len()).skip(first).take(INTERLEAVED_PARTS) {
+                    let value = self.part(id, part);
+                    self.parts[id].push(value);
+                }
+            }
+        }
+    }
+
+    fn part(&mut self, id: ValueId, part: usize) -> Value {
+        let inst = &self.function.insts[id];
+        match inst.op {
+            Op::Load(access) => {
+                let span = part_spans(inst.ty).nth(part).expect("the vector has the part");
+                self.load(access, &inst.args, span)
+            }
+            Op::Convert(conversion) => {
+                self.convert_in_place(conversion, self.parts[inst.args[0]][part])
+            }
+            _ => self.arithmetic(inst, part),
         }
     }
 
@@ -117,18 +171,21 @@ impl Translator<'_> {
                     .map(|(first, _)| self.lane_constant(ty.lane(), |lane| (first + lane) as u64))
                     .collect();
             }
+            Op::Load(access) if ty == Type::Index => self.load_index(access, args),
             Op::Unary(_)
             | Op::Binary(_)
             | Op::MulAdd
             | Op::Compare(_)
             | Op::Select
-            | Op::Bitcast => {
-                return (0..count).map(|part| self.arithmetic(inst, part)).collect();
+            | Op::Bitcast
+            | Op::Load(_) => {
+                return (0..count).map(|part| self.part(id, part)).collect();
             }
             Op::Convert(conversion) => return self.convert(conversion, args[0], ty),
             Op::Lanes(first) => return self.extract(args[0], first.into(), ty),
+            Op::Interleave => return self.alternate(args[0], args[1], ty),
             Op::Overlay => return self.overlay(args[0], args[1]),
-            Op::Load(access) => return self.load(access, args, ty),
+
             Op::Gather(memory) => return self.gather(memory, args[0], args[1]),
             Op::Store(_) | Op::Prefetch(_) | Op::Call { .. } | Op::Loop(_) | Op::If(_) => {
                 self.effect(inst.op, args);

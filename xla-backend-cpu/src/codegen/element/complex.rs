@@ -1,7 +1,7 @@
-//! Ops on complex numbers. All but the simplest call the formulas that the evaluator uses.
+//! Ops on complex numbers. Arithmetic is generated, and the rest calls the evaluator's formulas.
 
 use xla_hlo::{BinaryOp, Direction, UnaryOp};
-use xla_jit::{LaneFunction, Value};
+use xla_jit::{Lane, LaneFunction, Value};
 use xla_literal::Complex64;
 use xla_literal::math::complex;
 use xla_shape::ElementType;
@@ -32,7 +32,7 @@ fn unary(op: UnaryOp, z: Element<'_>, ty: ElementType) -> Element<'_> {
         UnaryOp::Real => return Element::real(split(z).0, ty),
         UnaryOp::Imag => return Element::real(split(z).1, ty),
         UnaryOp::Negate => return z.map(|part| -part),
-        UnaryOp::Abs => |z| complex::abs(z).into(),
+        UnaryOp::Abs => return Element::real(magnitude(z), ty),
         UnaryOp::Acos => complex::acos,
         UnaryOp::Acosh => complex::acosh,
         UnaryOp::Asin => complex::asin,
@@ -55,8 +55,7 @@ fn unary(op: UnaryOp, z: Element<'_>, ty: ElementType) -> Element<'_> {
         UnaryOp::Tanh => complex::tanh,
         _ => unreachable!("the verifier gives {op:?} no complex numbers"),
     };
-    let result = in_rust(op.name(), &[z], move |z, _| function(z));
-    if ty.is_complex() { result } else { Element::real(result.value, ty) }
+    in_rust(op.name(), &[z], move |z, _| function(z))
 }
 
 fn binary<'b>(op: BinaryOp, x: Element<'b>, y: Element<'b>) -> Element<'b> {
@@ -69,11 +68,42 @@ fn binary<'b>(op: BinaryOp, x: Element<'b>, y: Element<'b>) -> Element<'b> {
         BinaryOp::Multiply => Element::pair(a * c - b * d, a * d + b * c, x.ty),
         BinaryOp::Maximum => first_if(Direction::Ge),
         BinaryOp::Minimum => first_if(Direction::Le),
-        BinaryOp::Divide => in_rust(op.name(), &[x, y], complex::divide),
+        BinaryOp::Divide => quotient(x, y),
         BinaryOp::Power => in_rust(op.name(), &[x, y], complex::pow),
         BinaryOp::Atan2 => in_rust(op.name(), &[x, y], complex::atan2),
         _ => unreachable!("the verifier gives {op:?} no complex numbers"),
     }
+}
+
+fn widened(z: Element<'_>) -> (Value<'_>, Value<'_>) {
+    split(z.map(|part| part.to_float(Lane::F64)))
+}
+
+/// The usual case of [`complex::abs`], step for step.
+fn magnitude(z: Element<'_>) -> Value<'_> {
+    let ((a, b), lane) = (widened(z), z.value.lane());
+    let (square, range) = (a * a + b * b, complex::SAFE_SQUARES);
+    let is_usual = (square.ge(range.start) & square.lt(range.end)) | (a.eq(0) & b.eq(0));
+    let exact = lane_function("abs", lane, |z, _| complex::abs(z).into());
+    let usual = square.sqrt().to_float(lane);
+    a.builder().call_where(!is_usual, &exact, &Element::flatten(&[z]), &[usual])[0]
+}
+
+/// The usual case of [`complex::divide`], step for step.
+fn quotient<'b>(x: Element<'b>, y: Element<'b>) -> Element<'b> {
+    let ((a, b), (c, d), lane) = (widened(x), widened(y), x.value.lane());
+    let is_wide = c.abs().ge(d.abs());
+    let (large, small) = (is_wide.select(c, d), is_wide.select(d, c));
+    let ratio = small / large;
+    let real = is_wide.select(a, b) + is_wide.select(b, a) * ratio;
+    let imaginary = is_wide.select(b - a * ratio, b * ratio - a);
+    let parts = [real, imaginary].map(|part| part / (large + small * ratio));
+    let is_rare = parts[0].is_nan() & parts[1].is_nan();
+    let (exact, operands) =
+        (lane_function("divide", lane, complex::divide), Element::flatten(&[x, y]));
+    let parts =
+        a.builder().call_where(is_rare, &exact, &operands, &parts.map(|part| part.to_float(lane)));
+    Element::pair(parts[0], parts[1], x.ty)
 }
 
 /// The real parts decide, unless they are equal.
@@ -87,16 +117,19 @@ fn in_rust<'b>(
     args: &[Element<'b>],
     function: impl Fn(Complex64, Complex64) -> Complex64 + Send + Sync + 'static,
 ) -> Element<'b> {
-    let lane = args[0].value.lane();
-    let on_words = move |words: [u64; 4]| {
+    let (b, lane) = (args[0].value.builder(), args[0].value.lane());
+    let parts = b.call(&lane_function(name, lane, function), &Element::flatten(args), &[lane; 2]);
+    Element::pair(parts[0], parts[1], args[0].ty)
+}
+
+fn lane_function(
+    name: &'static str,
+    lane: Lane,
+    function: impl Fn(Complex64, Complex64) -> Complex64 + Send + Sync + 'static,
+) -> LaneFunction {
+    LaneFunction::new(name, move |words| {
         let [a, b, c, d] = words.map(|word| float_from_word(word, lane));
         let result = function(Complex64::new(a, b), Complex64::new(c, d));
         [float_to_word(result.re, lane), float_to_word(result.im, lane), 0, 0]
-    };
-    let parts = args[0].value.builder().call(
-        &LaneFunction::new(name, on_words),
-        &Element::flatten(args),
-        &[lane; 2],
-    );
-    Element::pair(parts[0], parts[1], args[0].ty)
+    })
 }

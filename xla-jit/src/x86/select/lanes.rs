@@ -81,7 +81,7 @@ impl Selector<'_> {
     }
 
     /// Gives each 32-bit word the one that `source` names.
-    fn permute(&mut self, x: Reg, source: impl Fn(usize) -> usize) -> Reg {
+    pub(super) fn permute(&mut self, x: Reg, source: impl Fn(usize) -> usize) -> Reg {
         let indices = self.lane_constant(Lane::I32, |word| source(word) as u64);
         self.two(VEX_Vpermd_ymm_ymm_ymmm256, indices, x)
     }
@@ -116,6 +116,24 @@ impl Selector<'_> {
     fn broadcast(&mut self, lane: Lane, x: Reg) -> Reg {
         let code = if lane.is_wide() { VEX_Vbroadcastsd_ymm_xmm } else { VEX_Vbroadcastss_ymm_xmm };
         self.ymm(code, &[half(x)])
+    }
+
+    /// Unpacking interleaves within each half of a register, and the halves are then sorted out.
+    pub(super) fn interleave(&mut self, a: ValueId, b: ValueId, to: Type) -> Parts {
+        let codes = match to.lane().is_wide() {
+            true => [VEX_Vunpcklpd_ymm_ymm_ymmm256, VEX_Vunpckhpd_ymm_ymm_ymmm256],
+            false => [VEX_Vunpcklps_ymm_ymm_ymmm256, VEX_Vunpckhps_ymm_ymm_ymmm256],
+        };
+        let mut parts = Parts::new();
+        for (a, b) in self.parts[a].clone().into_iter().zip(self.parts[b].clone()) {
+            let [low, high] = codes.map(|code| self.two(code, a, b));
+            parts.push(self.join_halves(low, high));
+            if parts.len() < part_count(to) {
+                let args = [reg(low), any(high), Arg::Imm(0x31)];
+                parts.push(self.ymm(VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, &args));
+            }
+        }
+        parts
     }
 
     pub(super) fn overlay(&mut self, back: ValueId, front: ValueId) -> Parts {

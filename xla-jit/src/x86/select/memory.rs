@@ -1,10 +1,10 @@
-//! Loads and stores. None touches a byte outside the lanes that it was asked for.
+//! Loads and stores. A store touches only its lanes, and a load nothing beyond its outermost ones.
 
 use iced_x86::Code::{self, *};
 use smallvec::smallvec;
 
 use super::lanes::blend_bits;
-use super::{Parts, Selector, part_spans};
+use super::{Parts, Selector, lanes_per_part, part_spans};
 use crate::ir::{Access, Lane, Memory, Type, ValueId};
 use crate::x86::inst::{Arg, Mem, Reg, half, reg};
 
@@ -14,6 +14,11 @@ fn pieces(bytes: i64) -> impl Iterator<Item = (i64, i64)> {
         .into_iter()
         .filter(move |size| bytes & size != 0)
         .map(move |size| (bytes & -(2 * size), size))
+}
+
+/// Whether [`Selector::load_close_lanes`] serves a step, and beats loading lane by lane.
+fn is_close(step: i64, lanes: i64) -> bool {
+    step == -1 || (2..=lanes / 2).contains(&step.abs())
 }
 
 fn extension(memory: Memory) -> Option<Code> {
@@ -30,7 +35,11 @@ impl Selector<'_> {
     pub(super) fn load(&mut self, access: Access, address: &[ValueId], ty: Type) -> Parts {
         let Access { memory, stride, .. } = access;
         if ty == Type::Index {
-            let code = if memory.bytes() == 8 { Mov_r64_rm64 } else { Movsxd_r64_rm32 };
+            let code = match memory.bytes() {
+                1 => Movzx_r64_rm8,
+                4 => Movsxd_r64_rm32,
+                _ => Mov_r64_rm64,
+            };
             let at = self.address(access, address, 0);
             return smallvec![self.general(code, &[at])];
         }
@@ -38,6 +47,12 @@ impl Selector<'_> {
             let at = |this: &mut Self, bytes: i64| {
                 this.address(access, address, first as i64 * stride + bytes)
             };
+            if let Memory::Whole(lane) = memory
+                && count == lanes_per_part(lane)
+                && is_close(stride / memory.bytes(), count as i64)
+            {
+                return self.load_close_lanes(lane, stride / memory.bytes(), &at);
+            }
             if ty.lanes() == 1 || stride != memory.bytes() {
                 return self.load_lanes(memory, count, |this, lane| at(this, lane as i64 * stride));
             }
@@ -66,6 +81,37 @@ impl Selector<'_> {
             })
         };
         part_spans(ty).map(gather_part).collect()
+    }
+
+    /// Loads a full register's lanes, `step` elements apart, from whole vectors that overlap by one
+    /// element. A register has a prime number of lanes and one more, so no two wanted elements have
+    /// the same place in their vectors: blends collect them, and one permutation orders them.
+    fn load_close_lanes(
+        &mut self,
+        lane: Lane,
+        step: i64,
+        at: &dyn Fn(&mut Self, i64) -> Arg,
+    ) -> Reg {
+        let (last, size) = (lanes_per_part(lane) as i64 - 1, i64::from(lane.bits() / 8));
+        let (lowest, words) = ((last * step).min(0), size / 4);
+        // The vector that has a lane's element, and its place there.
+        let source = |lane: i64| {
+            let element = lane * step - lowest;
+            let vector = (element / last).min(step.abs() - 1);
+            (vector, element - vector * last)
+        };
+        let start = at(self, lowest * size);
+        let mut x = self.ymm(VEX_Vmovups_ymm_ymmm256, &[start]);
+        for vector in 1..step.abs() {
+            let places = (0..=last).map(source).filter(|source| source.0 == vector);
+            let mask =
+                places.fold(0, |mask, (_, place)| mask | ((1 << words) - 1) << (place * words));
+            let args = [reg(x), at(self, (lowest + vector * last) * size), Arg::Imm(mask)];
+            x = self.ymm(VEX_Vblendps_ymm_ymm_ymmm256_imm8, &args);
+        }
+        self.permute(x, |word| {
+            (source(word as i64 / words).1 * words + word as i64 % words) as usize
+        })
     }
 
     /// Loads lanes one by one. The first fills the whole register.

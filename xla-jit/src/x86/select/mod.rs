@@ -30,6 +30,7 @@ pub(super) fn select(function: &Function, assembler: &mut Assembler) -> Program 
         constants: FxHashMap::default(),
         is_operand: SecondaryMap::with_capacity(function.insts.len()),
     };
+    selector.program.insts.reserve(2 * function.insts.len());
     for region in function.regions.values() {
         let insts = region.body.iter().map(|&id| &function.insts[id]);
         let operands =
@@ -104,6 +105,7 @@ impl Selector<'_> {
             Op::Splat => smallvec![self.only(args[0]); part_count(ty)],
             Op::Lanes(first) => self.extract(args[0], first.into(), ty),
             Op::Overlay => self.overlay(args[0], args[1]),
+            Op::Interleave => self.interleave(args[0], args[1], ty),
             Op::ToIndex => smallvec![self.lane_to_index(args[0], 0)],
             Op::FromIndex => smallvec![self.index_to_scalar(args[0], ty.lane())],
             Op::Any => smallvec![self.any_lane(args[0])],
