@@ -3,6 +3,7 @@
 //! Results are in LAPACK's forms, as programs take them apart. Every type is computed in `f64` or
 //! `c128` and rounded once, which also halves the code that `faer` compiles.
 
+mod elements;
 mod elimination;
 mod problem;
 mod reflectors;

@@ -1,11 +1,14 @@
 //! One item of a batched call: its operands as matrices, and its results, with their shapes checked.
 
 use faer::traits::ComplexField;
-use faer::{Mat, MatRef};
+use faer::{ColRef, Mat, MatRef};
 use num_complex::{Complex64, ComplexFloat};
+use smallvec::SmallVec;
 use xla_literal::Scalar;
 use xla_service::{CustomCallFrame, Error, Result};
 use xla_shape::{ArrayShape, Dims};
+
+use super::elements;
 
 /// `f64` or `Complex64`.
 pub(super) trait Number:
@@ -51,6 +54,7 @@ impl Number for Complex64 {
 
 pub(super) struct Problem<'f, 'a, 'r> {
     frame: &'f mut CustomCallFrame<'a, 'r>,
+    options: Vec<(String, usize)>,
     batch: Dims,
     item: usize,
 }
@@ -63,7 +67,8 @@ impl<'f, 'a, 'r> Problem<'f, 'a, 'r> {
             Error::invalid_argument(format_args!("operand 0 needs at least {item_rank} dimensions"))
         };
         let batch = dims[..dims.len().checked_sub(item_rank).ok_or_else(too_few)?].into();
-        Ok(Self { frame, batch, item: 0 })
+        let options = options(&String::from_utf8_lossy(frame.config()));
+        Ok(Self { frame, options, batch, item: 0 })
     }
 
     pub fn is_complex(&self) -> bool {
@@ -84,15 +89,11 @@ impl<'f, 'a, 'r> Problem<'f, 'a, 'r> {
         self.frame.config()
     }
 
-    /// The value of `name` in a configuration such as `{uplo = 76 : ui8, left = true}`.
+    /// A number or a truth value from the configuration.
     pub fn option(&self, name: &str) -> Result<usize> {
-        let text = String::from_utf8_lossy(self.config());
-        let mut entries = text.split(['{', ',', '}']).filter_map(|entry| entry.split_once('='));
-        let value = entries.find(|(key, _)| key.trim() == name).and_then(|(_, value)| {
-            let value = value.split(':').next()?.trim();
-            value.parse().ok().or(value.parse::<bool>().ok().map(usize::from))
-        });
-        value.ok_or_else(|| {
+        let entry = self.options.iter().find(|entry| entry.0 == name);
+        entry.map(|entry| entry.1).ok_or_else(|| {
+            let text = String::from_utf8_lossy(self.config());
             Error::invalid_argument(format_args!("backend_config `{text}` gives no `{name}`"))
         })
     }
@@ -102,28 +103,23 @@ impl<'f, 'a, 'r> Problem<'f, 'a, 'r> {
         Ok(self.option(name)? == usize::from(letter))
     }
 
-    fn operand<T: Number>(
-        &self,
-        index: usize,
-        rank: usize,
-    ) -> Result<(&[usize], impl Fn(usize) -> T)> {
+    /// A vector comes as one column.
+    fn operand<T: Number>(&self, index: usize, rank: usize) -> Result<Mat<T>> {
         let missing = || Error::invalid_argument(format_args!("there is no operand {index}"));
         let &(shape, bytes) = self.frame.operands().get(index).ok_or_else(missing)?;
         let dims = shape.dims().strip_prefix(&self.batch[..]).filter(|dims| dims.len() == rank);
         let dims = dims.ok_or_else(|| wrong_shape("operand", index, shape))?;
-        let (ty, first) = (shape.element_type(), self.item * dims.iter().product::<usize>());
-        let read = move |place| {
-            T::from_complex(
-                Scalar::read(ty, &bytes[(first + place) * ty.byte_size()..][..ty.byte_size()])
-                    .to_complex(),
-            )
-        };
-        Ok((dims, read))
+        let ty = shape.element_type();
+        let size = dims.iter().product::<usize>() * ty.byte_size();
+        Ok(elements::read(
+            ty,
+            &bytes[self.item * size..][..size],
+            [dims[0], dims[1..].iter().product()],
+        ))
     }
 
     pub fn matrix<T: Number>(&self, index: usize) -> Result<Mat<T>> {
-        let (dims, read) = self.operand(index, 2)?;
-        Ok(Mat::from_fn(dims[0], dims[1], |row, column| read(row * dims[1] + column)))
+        self.operand(index, 2)
     }
 
     pub fn square<T: Number>(&self, index: usize) -> Result<Mat<T>> {
@@ -133,8 +129,7 @@ impl<'f, 'a, 'r> Problem<'f, 'a, 'r> {
     }
 
     pub fn vector<T: Number>(&self, index: usize) -> Result<Vec<T>> {
-        let (dims, read) = self.operand(index, 1)?;
-        Ok((0..dims[0]).map(read).collect())
+        Ok(self.operand(index, 1)?.col(0).iter().copied().collect())
     }
 
     /// Refuses an operand whose dimensions do not go with the others'.
@@ -146,27 +141,22 @@ impl<'f, 'a, 'r> Problem<'f, 'a, 'r> {
         }
     }
 
-    fn put(
-        &mut self,
-        index: usize,
-        dims: &[usize],
-        values: &mut dyn Iterator<Item = Complex64>,
-    ) -> Result<()> {
+    /// The result's own dimensions are the first `rank` of the matrix's.
+    fn put<T: Number>(&mut self, index: usize, rank: usize, matrix: MatRef<'_, T>) -> Result<()> {
         let missing = || Error::invalid_argument(format_args!("there is no result {index}"));
         let (shape, bytes) = self.frame.results().nth(index).ok_or_else(missing)?;
-        if shape.dims().strip_prefix(&self.batch[..]) != Some(dims) {
+        let dims = [matrix.nrows(), matrix.ncols()];
+        if shape.dims().strip_prefix(&self.batch[..]) != Some(&dims[..rank]) {
             return Err(wrong_shape("result", index, shape));
         }
         let ty = shape.element_type();
-        let places =
-            bytes.chunks_mut(ty.byte_size()).skip(self.item * dims.iter().product::<usize>());
-        values.zip(places).for_each(|(value, place)| Scalar::Complex(value).write(ty, place));
+        let size = dims[0] * dims[1] * ty.byte_size();
+        elements::write(ty, &mut bytes[self.item * size..][..size], matrix);
         Ok(())
     }
 
     pub fn put_matrix<T: Number>(&mut self, index: usize, matrix: MatRef<'_, T>) -> Result<()> {
-        let mut values = matrix.row_iter().flat_map(|row| row.iter()).map(|&value| value.into());
-        self.put(index, &[matrix.nrows(), matrix.ncols()], &mut values)
+        self.put(index, 2, matrix)
     }
 
     pub fn put_vector<T: Number>(
@@ -174,13 +164,13 @@ impl<'f, 'a, 'r> Problem<'f, 'a, 'r> {
         index: usize,
         values: impl IntoIterator<Item = T>,
     ) -> Result<()> {
-        let values: Vec<Complex64> = values.into_iter().map(Into::into).collect();
-        self.put(index, &[values.len()], &mut values.into_iter())
+        let values: SmallVec<[T; 8]> = values.into_iter().collect();
+        self.put(index, 1, ColRef::from_slice(&values).as_mat())
     }
 
     /// LAPACK's status: 0, or the place where the routine failed, counted from 1.
     pub fn put_info(&mut self, index: usize, info: usize) -> Result<()> {
-        self.put(index, &[], &mut std::iter::once((info as f64).into()))
+        self.put(index, 0, ColRef::from_slice(&[info as f64]).as_mat())
     }
 
     /// Fills the floats of this item's results with NaN, and its status, if it has one, with 1.
@@ -207,4 +197,15 @@ fn wrong_shape(role: &str, index: usize, shape: &ArrayShape) -> Error {
     Error::invalid_argument(format_args!(
         "{role} {index} is {shape}, whose dimensions do not fit the call"
     ))
+}
+
+/// The numbers and truth values in a configuration such as `{uplo = 76 : ui8, left = true}`.
+fn options(config: &str) -> Vec<(String, usize)> {
+    let option = |entry: &str| {
+        let (name, value) = entry.split_once('=')?;
+        let value = value.split(':').next()?.trim();
+        let number = value.parse().ok().or(value.parse::<bool>().ok().map(usize::from))?;
+        Some((name.trim().to_owned(), number))
+    };
+    config.split(['{', ',', '}']).filter_map(option).collect()
 }

@@ -5,10 +5,13 @@
 
 use faer::linalg::matmul::matmul;
 use faer::prelude::{Reborrow, ReborrowMut};
-use faer::{Accum, ColMut, ColRef, Mat, MatMut, Par};
+use faer::{Accum, ColMut, ColRef, Mat, MatMut, MatRef, Par};
 use xla_service::Result;
 
 use super::{Number, Problem};
+
+/// How many reflectors are applied together.
+const BLOCK: usize = 24;
 
 struct Reflector<T> {
     v: Mat<T>,
@@ -60,9 +63,49 @@ impl<T: Number> Reflector<T> {
     }
 }
 
+/// The product of some reflectors, as `I - V T Vᴴ`, which takes matrix products to apply.
+struct Block<T> {
+    v: Mat<T>,
+    t: Mat<T>,
+}
+
+impl<T: Number> Block<T> {
+    /// From the reflectors that are stored under the diagonal of `panel`.
+    fn stored(panel: MatRef<'_, T>, taus: &[T]) -> Self {
+        let mut v = Mat::identity(panel.nrows(), taus.len());
+        v.copy_from_strict_triangular_lower(panel);
+        let overlaps = product(v.adjoint().to_owned().as_ref(), v.as_ref());
+        let mut t = Mat::zeros(taus.len(), taus.len());
+        for (j, &tau) in taus.iter().enumerate() {
+            for i in 0..j {
+                t[(i, j)] =
+                    -tau * (i..j).fold(T::of(0.0), |sum, k| sum + t[(i, k)] * overlaps[(k, j)]);
+            }
+            t[(j, j)] = tau;
+        }
+        Self { v, t }
+    }
+
+    fn adjoint(self) -> Self {
+        Self { t: self.t.adjoint().to_owned(), ..self }
+    }
+
+    fn apply_on_left(&self, a: MatMut<'_, T>) {
+        let along = product(self.v.adjoint().to_owned().as_ref(), a.rb());
+        let scaled = product(self.t.as_ref(), along.as_ref());
+        matmul(a, Accum::Add, &self.v, &scaled, T::of(-1.0), Par::Seq);
+    }
+}
+
+fn product<T: Number>(a: MatRef<'_, T>, b: MatRef<'_, T>) -> Mat<T> {
+    let mut product = Mat::zeros(a.nrows(), b.ncols());
+    matmul(&mut product, Accum::Replace, a, b, T::of(1.0), Par::Seq);
+    product
+}
+
 /// One step of QR. Gives `tau`.
-fn clear_column<T: Number>(a: &mut Mat<T>, column: usize) -> T {
-    let reflector = Reflector::clearing(a.get_mut(column.., column));
+fn clear_column<T: Number>(mut a: MatMut<'_, T>, column: usize) -> T {
+    let reflector = Reflector::clearing(a.rb_mut().get_mut(column.., column));
     let tau = reflector.tau;
     reflector.adjoint().apply_on_left(a.get_mut(column.., column + 1..));
     tau
@@ -71,8 +114,15 @@ fn clear_column<T: Number>(a: &mut Mat<T>, column: usize) -> T {
 /// `geqrf` and `Qr`.
 pub(super) fn qr<T: Number>(problem: &mut Problem<'_, '_, '_>) -> Result<()> {
     let mut a = problem.matrix::<T>(0)?;
-    let taus: Vec<_> =
-        (0..a.nrows().min(a.ncols())).map(|column| clear_column(&mut a, column)).collect();
+    let (size, mut taus) = (a.nrows().min(a.ncols()), Vec::new());
+    for first in (0..size).step_by(BLOCK) {
+        let width = BLOCK.min(size - first);
+        let (mut panel, rest) = a.get_mut(first.., first..).split_at_col_mut(width);
+        taus.extend((0..width).map(|column| clear_column(panel.rb_mut(), column)));
+        if rest.ncols() > 0 {
+            Block::stored(panel.rb(), &taus[first..]).adjoint().apply_on_left(rest);
+        }
+    }
     problem.put_matrix(0, a.as_ref())?;
     problem.put_vector(1, taus)
 }
@@ -91,7 +141,7 @@ pub(super) fn pivoted_qr<T: Number>(problem: &mut Problem<'_, '_, '_>) -> Result
             weights.fold((column, -1.0), |best, next| if next.1 > best.1 { next } else { best });
         faer::perm::swap_cols_idx(a.as_mut(), column, pivot);
         order.swap(column, pivot);
-        taus.push(clear_column(&mut a, column));
+        taus.push(clear_column(a.as_mut(), column));
     }
     problem.put_matrix(0, a.as_ref())?;
     problem.put_vector(1, order.iter().map(|&column| column as f64 + 1.0))?;
@@ -99,45 +149,43 @@ pub(super) fn pivoted_qr<T: Number>(problem: &mut Problem<'_, '_, '_>) -> Result
 }
 
 /// The reflectors that the first two operands hold, and the shape of the first.
-fn given<T: Number>(problem: &Problem<'_, '_, '_>) -> Result<(Vec<Reflector<T>>, [usize; 2])> {
+fn given<T: Number>(problem: &Problem<'_, '_, '_>) -> Result<(Vec<Block<T>>, [usize; 2])> {
     let (a, taus) = (problem.matrix::<T>(0)?, problem.vector::<T>(1)?);
     problem.require(1, taus.len() <= a.nrows().min(a.ncols()))?;
-    let reflectors = taus
-        .iter()
-        .enumerate()
-        .map(|(column, &tau)| Reflector::stored(a.get(column.., column), tau));
-    Ok((reflectors.collect(), a.shape().into()))
+    let block = |(first, taus): (usize, &[T])| {
+        Block::stored(a.get(first.., first..first + taus.len()), taus)
+    };
+    Ok(((0..).step_by(BLOCK).zip(taus.chunks(BLOCK)).map(block).collect(), a.shape().into()))
 }
 
 /// `orgqr` and `ProductOfElementaryHouseholderReflectors`.
 pub(super) fn form_q<T: Number>(problem: &mut Problem<'_, '_, '_>) -> Result<()> {
-    let (reflectors, [rows, columns]) = given::<T>(problem)?;
+    let (blocks, [rows, columns]) = given::<T>(problem)?;
     let mut q = Mat::identity(rows, columns);
-    for (first, reflector) in reflectors.iter().enumerate().rev() {
-        reflector.apply_on_left(q.get_mut(first.., first..));
+    for block in blocks.iter().rev() {
+        let first = rows - block.v.nrows();
+        block.apply_on_left(q.get_mut(first.., first..));
     }
     problem.put_matrix(0, q.as_ref())
 }
 
 /// `ormqr`.
 pub(super) fn multiply_by_q<T: Number>(problem: &mut Problem<'_, '_, '_>) -> Result<()> {
-    let ((mut reflectors, [size, _]), mut c) = (given::<T>(problem)?, problem.matrix::<T>(2)?);
+    let ((mut blocks, [size, _]), c) = (given::<T>(problem)?, problem.matrix::<T>(2)?);
     let (is_left, is_adjoint) = (problem.option("left")? != 0, problem.option("transpose")? != 0);
     problem.require(2, size == if is_left { c.nrows() } else { c.ncols() })?;
     if is_left != is_adjoint {
-        reflectors.reverse();
+        blocks.reverse();
     }
-    for reflector in
-        reflectors.into_iter().map(|each| if is_adjoint { each.adjoint() } else { each })
-    {
-        let first = size - reflector.v.nrows();
-        if is_left {
-            reflector.apply_on_left(c.get_mut(first.., ..));
-        } else {
-            reflector.apply_on_right(c.get_mut(.., first..));
-        }
+    // `c Q` is the adjoint of `Qᴴ cᴴ`.
+    let turned = |c: Mat<T>| if is_left { c } else { c.adjoint().to_owned() };
+    let mut c = turned(c);
+    for block in blocks {
+        let first = size - block.v.nrows();
+        let block = if is_left == is_adjoint { block.adjoint() } else { block };
+        block.apply_on_left(c.get_mut(first.., ..));
     }
-    problem.put_matrix(0, c.as_ref())
+    problem.put_matrix(0, turned(c).as_ref())
 }
 
 /// Clears everything under the diagonal below the main one, by similarity. Gives each `tau`.

@@ -165,6 +165,25 @@ fn qr_has_lapacks_form() {
 }
 
 #[test]
+fn reflectors_in_several_blocks_apply_from_either_side() {
+    for (lapack, columns) in BOTH.iter().flat_map(|lapack| [(lapack, 53), (lapack, 70)]) {
+        let (a, c) = (lapack.sample(53, columns), lapack.sample(53, 53));
+        let packed = lapack.call(["geqrf"; 2], "{}", &[&a], &format!("T[1,53,{columns}], T[1,53]"));
+        let square = packed[0].get(.., ..53).to_owned();
+        let q = &lapack.call(["orgqr", "ungqr"], "{}", &[&square, &packed[1]], "T[1,53,53]")[0];
+        assert_close(&product(q, &band(&packed[0], 0..=99)), &a);
+        assert_close(&product(q, &adjoint(q)), &Mat::identity(53, 53));
+        for (left, transpose) in [(false, false), (false, true), (true, false), (true, true)] {
+            let config = format!("{{left = {left}, transpose = {transpose}}}");
+            let result =
+                lapack.call(["ormqr", "unmqr"], &config, &[&square, &packed[1], &c], "T[1,53,53]");
+            let q = if transpose { adjoint(q) } else { q.clone() };
+            assert_close(&result[0], &if left { product(&q, &c) } else { product(&c, &q) });
+        }
+    }
+}
+
+#[test]
 fn hermitian_eigenvalues_survive_reduction_to_a_band() {
     for lapack in BOTH {
         let root = lapack.sample(5, 5);
