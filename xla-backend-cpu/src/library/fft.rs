@@ -1,15 +1,18 @@
-//! Fourier transforms, one dimension at a time, through `rustfft`.
+//! Fourier transforms, one dimension at a time, through `rustfft` and `realfft`.
 
 use std::sync::{Arc, OnceLock};
 
 use num_complex::Complex;
 use parking_lot::Mutex;
+use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 use xla_hlo::FftKind;
 use xla_shape::{ArrayShape, Dims, ElementType};
 
 use super::context::rows_per_task;
 use super::{Call, Context, Kernel, elements, elements_mut};
+
+const PLANNED: &str = "the rows have the plan's lengths";
 
 /// Plans an `fft` over the last `lengths.len()` dimensions.
 pub fn fft(
@@ -33,9 +36,21 @@ struct Transform<T> {
     bins: usize,
     spectrum_size: usize,
     /// Made in the first run, as their tables are as long as the transform.
-    plans: OnceLock<Vec<Arc<dyn Fft<T>>>>,
+    plans: OnceLock<Plans<T>>,
     /// Working memory, whose size only the plans know, kept between runs.
     spare: Mutex<Vec<Vec<Complex<T>>>>,
+}
+
+struct Plans<T> {
+    last: Last<T>,
+    others: Vec<Arc<dyn Fft<T>>>,
+}
+
+/// The transform along the last dimension.
+enum Last<T> {
+    Complex(Arc<dyn Fft<T>>),
+    FromReal(Arc<dyn RealToComplex<T>>),
+    ToReal(Arc<dyn ComplexToReal<T>>),
 }
 
 impl<T: FftNum + bytemuck::Pod> Kernel for Transform<T> {
@@ -57,24 +72,34 @@ impl<T: FftNum + bytemuck::Pod> Kernel for Transform<T> {
         }
         let (length, bins) = (self.lengths[self.lengths.len() - 1], self.bins);
         let divisor = T::from_usize(points).expect("any count has a nearest float");
-        match self.kind {
-            FftKind::Fft | FftKind::Ifft => {
-                let is_inverse = self.kind == FftKind::Ifft;
+        match &self.plans().last {
+            Last::Complex(plan) => {
                 let sides = ((elements(input), length), (elements_mut(output), length));
-                self.last_dimension(
+                self.each_row(
                     context,
                     sides,
-                    |row, index| row[index],
-                    |bin| if is_inverse { bin / divisor } else { bin },
+                    plan.get_inplace_scratch_len(),
+                    |from, to, scratch| {
+                        to.copy_from_slice(from);
+                        plan.process_with_scratch(to, scratch);
+                        if self.kind == FftKind::Ifft {
+                            to.iter_mut().for_each(|point| *point = *point / divisor);
+                        }
+                    },
                 );
                 self.other_dimensions(context, elements_mut(output));
             }
-            FftKind::Rfft => {
+            Last::FromReal(plan) => {
                 let sides = ((elements::<T>(input), length), (elements_mut(output), bins));
-                self.last_dimension(context, sides, |row, index| row[index].into(), |bin| bin);
+                self.each_row(context, sides, bins + plan.get_scratch_len(), |from, to, room| {
+                    let (line, scratch) = room.split_at_mut(bins);
+                    let line = &mut bytemuck::cast_slice_mut(line)[..length];
+                    line.copy_from_slice(from);
+                    plan.process_with_scratch(line, to, scratch).expect(PLANNED);
+                });
                 self.other_dimensions(context, elements_mut(output));
             }
-            FftKind::Irfft => {
+            Last::ToReal(plan) => {
                 let mut spectrum = elements::<Complex<T>>(input);
                 if self.lengths.len() > 1 {
                     let copy = &mut elements_mut(scratch)[..spectrum.len()];
@@ -82,13 +107,18 @@ impl<T: FftNum + bytemuck::Pod> Kernel for Transform<T> {
                     self.other_dimensions(context, copy);
                     spectrum = copy;
                 }
-                let mirrored = |row: &[Complex<T>], index: usize| match index {
-                    _ if index == 0 || 2 * index == length => row[index].re.into(),
-                    _ if index < bins => row[index],
-                    _ => row[length - index].conj(),
-                };
                 let sides = ((spectrum, bins), (elements_mut::<T>(output), length));
-                self.last_dimension(context, sides, mirrored, |point| point.re / divisor);
+                self.each_row(context, sides, bins + plan.get_scratch_len(), |from, to, room| {
+                    let (line, scratch) = room.split_at_mut(bins);
+                    line.copy_from_slice(from);
+                    // A bin that is its own mirror image is real.
+                    line[0].im = T::zero();
+                    if length % 2 == 0 {
+                        line[length / 2].im = T::zero();
+                    }
+                    plan.process_with_scratch(line, to, scratch).expect(PLANNED);
+                    to.iter_mut().for_each(|point| *point = *point / divisor);
+                });
             }
         }
     }
@@ -109,23 +139,20 @@ impl<T: FftNum> Transform<T> {
         }
     }
 
-    fn last_dimension<I: Sync, O: Send>(
+    /// Gives `transform` each pair of rows, and `room` elements of working memory.
+    fn each_row<I: Sync, O: Send>(
         &self,
         context: &Context,
         ((input, input_length), (output, output_length)): Sides<'_, I, O>,
-        read: impl Fn(&[I], usize) -> Complex<T> + Sync,
-        write: impl Fn(Complex<T>) -> O + Sync,
+        room: usize,
+        transform: impl Fn(&[I], &mut [O], &mut [Complex<T>]) + Sync,
     ) {
-        let (plan, rows) = (&*self.plans()[self.lengths.len() - 1], rows_per_task(input_length));
+        let rows = rows_per_task(input_length);
         let tasks = input.chunks(rows * input_length).zip(output.chunks_mut(rows * output_length));
         context.for_each(tasks, |(input, output)| {
-            self.with_room(plan, 1, |line, scratch| {
+            self.with_room(room, |room| {
                 for (from, to) in input.chunks(input_length).zip(output.chunks_mut(output_length)) {
-                    line.iter_mut()
-                        .enumerate()
-                        .for_each(|(index, point)| *point = read(from, index));
-                    plan.process_with_scratch(line, scratch);
-                    to.iter_mut().zip(&*line).for_each(|(to, &point)| *to = write(point));
+                    transform(from, to, room);
                 }
             });
         });
@@ -135,10 +162,11 @@ impl<T: FftNum> Transform<T> {
         /// Neighbouring lines share cache lines, so they are gathered together.
         const TOGETHER: usize = 8;
         let mut stride = self.bins;
-        for plan in self.plans().iter().rev().skip(1) {
+        for plan in self.plans().others.iter().rev() {
             let (length, slab) = (plan.len(), plan.len() * stride);
             context.for_each(spectrum.chunks_mut(rows_per_task(slab) * slab), |slabs| {
-                self.with_room(&**plan, TOGETHER, |lines, scratch| {
+                self.with_room(TOGETHER * length + plan.get_inplace_scratch_len(), |room| {
+                    let (lines, scratch) = room.split_at_mut(TOGETHER * length);
                     for slab in slabs.chunks_mut(slab) {
                         for first in (0..stride).step_by(TOGETHER) {
                             let count = TOGETHER.min(stride - first);
@@ -158,28 +186,30 @@ impl<T: FftNum> Transform<T> {
         }
     }
 
-    fn plans(&self) -> &[Arc<dyn Fft<T>>] {
+    fn plans(&self) -> &Plans<T> {
         self.plans.get_or_init(|| {
             let direction = match self.kind {
                 FftKind::Fft | FftKind::Rfft => FftDirection::Forward,
                 FftKind::Ifft | FftKind::Irfft => FftDirection::Inverse,
             };
+            let (&length, others) = self.lengths.split_last().expect("a transform has a dimension");
             let mut planner = FftPlanner::new();
-            self.lengths.iter().map(|&length| planner.plan_fft(length, direction)).collect()
+            let last = match self.kind {
+                FftKind::Fft | FftKind::Ifft => Last::Complex(planner.plan_fft(length, direction)),
+                FftKind::Rfft => Last::FromReal(RealFftPlanner::new().plan_fft_forward(length)),
+                FftKind::Irfft => Last::ToReal(RealFftPlanner::new().plan_fft_inverse(length)),
+            };
+            Plans {
+                last,
+                others: others.iter().map(|&length| planner.plan_fft(length, direction)).collect(),
+            }
         })
     }
 
-    /// Lends `work` room for some lines, and the scratch memory of `plan`.
-    fn with_room(
-        &self,
-        plan: &dyn Fft<T>,
-        lines: usize,
-        work: impl FnOnce(&mut [Complex<T>], &mut [Complex<T>]),
-    ) {
+    fn with_room(&self, elements: usize, work: impl FnOnce(&mut [Complex<T>])) {
         let mut room = self.spare.lock().pop().unwrap_or_default();
-        room.resize(lines * plan.len() + plan.get_inplace_scratch_len(), T::zero().into());
-        let (lines, scratch) = room.split_at_mut(lines * plan.len());
-        work(lines, scratch);
+        room.resize(elements, T::zero().into());
+        work(&mut room);
         self.spare.lock().push(room);
     }
 }
