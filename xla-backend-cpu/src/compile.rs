@@ -204,7 +204,7 @@ impl Linker<'_> {
     }
 
     fn place(&mut self, id: BufferId) -> Place {
-        let Buffer { bytes, home } = &self.buffers[id];
+        let Buffer { bytes, home, .. } = &self.buffers[id];
         let identity = matches!(home, Home::Constant(_))
             .then(|| Arc::clone(self.constants[id].get_or_insert_default()));
         Place { buffer: id, home: home.clone(), bytes: *bytes, identity }

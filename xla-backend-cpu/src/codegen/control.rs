@@ -1,16 +1,21 @@
-//! A loop of small kernels as one function, which keeps its scalars in registers.
+//! A loop of small kernels as one function, which keeps its scalars and tiny arrays in registers.
 
 use cranelift_entity::PrimaryMap;
 use indexmap::{IndexMap, IndexSet};
 use xla_jit::{Address, Builder, Function, Lane, Memory, Value};
+use xla_shape::ElementType;
 
+use super::held::{Layout, Words, is_worth_unrolling};
 use super::loops::Task;
 use super::point::pointer;
-use super::{emit_kernel, is_running};
+use super::{Surroundings, emit_kernel, is_running};
+use crate::nest::TINY;
 use crate::plan::{Action, Buffer, BufferId, Instruction};
 
 /// A longer loop gains little, and would compile again the kernels that it repeats.
 const MOST_INSTRUCTIONS: usize = 96;
+/// The rest of a loop's state goes round through memory.
+const MOST_CARRIED_WORDS: usize = 12;
 
 /// Whether an instruction, with all that it contains, can run without returning to the runtime.
 pub(crate) fn fits_one_function(instruction: &Instruction) -> bool {
@@ -34,26 +39,35 @@ pub(crate) fn loop_function(
     buffers: &PrimaryMap<BufferId, Buffer>,
     fast_math: bool,
 ) -> (Function, Vec<BufferId>) {
-    let mut used = IndexSet::new();
-    visit(instruction, &mut |each| used.extend(each.buffers()));
+    let all = flattened(instruction);
+    let used: IndexSet<_> = all.iter().flat_map(|each| each.buffers()).collect();
     let b = Builder::new();
-    let pointers =
+    let pointers: IndexMap<_, _> =
         used.iter().enumerate().map(|(number, &id)| (id, pointer(b.argument(0), number))).collect();
-    Emitter { b: &b, buffers, pointers, held: IndexMap::new(), fast_math }.instruction(instruction);
+    for (id, &pointer) in &pointers {
+        if !instruction.outputs.contains(id) {
+            b.make_private(pointer);
+        }
+    }
+    let unrolls_tiny = is_worth_unrolling(&all, buffers);
+    Emitter { b: &b, buffers, pointers, held: IndexMap::new(), unrolls_tiny, fast_math }
+        .instruction(instruction);
     (b.finish(), used.into_iter().collect())
 }
 
-fn visit(instruction: &Instruction, each: &mut dyn FnMut(&Instruction)) {
-    each(instruction);
-    instruction.blocks().into_iter().flatten().for_each(|inner| visit(inner, each));
+/// An instruction and all that it contains.
+fn flattened(instruction: &Instruction) -> Vec<&Instruction> {
+    let inner = instruction.blocks().into_iter().flatten().flat_map(flattened);
+    std::iter::once(instruction).chain(inner).collect()
 }
 
 struct Emitter<'a, 'b> {
     b: &'b Builder,
     buffers: &'a PrimaryMap<BufferId, Buffer>,
     pointers: IndexMap<BufferId, Value<'b>>,
-    /// Copies of buffers of one word. Memory always has them too.
-    held: IndexMap<BufferId, Value<'b>>,
+    /// Copies of tiny buffers. Memory has them too, wherever something reads it.
+    held: IndexMap<BufferId, Words<'b>>,
+    unrolls_tiny: bool,
     fast_math: bool,
 }
 
@@ -67,23 +81,22 @@ impl<'b> Emitter<'_, 'b> {
         match &instruction.action {
             Action::Kernel(kernel) => {
                 let pointers: Vec<_> = instruction.buffers().map(|id| self.pointers[&id]).collect();
-                let held: Vec<_> = inputs.iter().map(|id| self.held.get(id).copied()).collect();
+                let held = inputs.iter().map(|id| self.held.get(id).cloned()).collect();
+                let surroundings = Surroundings { held, unrolls_tiny: self.unrolls_tiny };
                 let alone = Task { number: self.b.index(0), count: 1 };
-                let stored = emit_kernel(self.b, kernel, &pointers, &held, alone, self.fast_math);
+                let written =
+                    emit_kernel(self.b, kernel, &pointers, &surroundings, alone, self.fast_math);
                 self.forget_written(instruction);
-                let types = kernel.members[0].pieces[0].writes().map(|write| write.ty);
-                for ((&output, value), ty) in outputs.iter().zip(stored).zip(types) {
-                    if self.word(output).is_some_and(|lane| lane.bits() == ty.bit_width())
-                        && !ty.is_complex()
-                    {
-                        self.held.insert(output, value.bits());
-                    }
+                for (position, &output) in outputs.iter().enumerate() {
+                    let stores = written.iter().filter(|each| each.output == position).collect();
+                    let words = self.layout(output).and_then(|layout| Words::after(layout, stores));
+                    self.held.extend(words.map(|words| (output, words)));
                 }
             }
             Action::Copy => self.copy(inputs[0], outputs[0]),
             Action::While { condition, body } => self.repeat(instruction, condition, body),
             Action::Conditional(branches) => {
-                let selector = self.read(inputs[0], Lane::I32.into()).to_index();
+                let selector = self.scalar(inputs[0], ElementType::S32, Lane::I32.into());
                 let last = branches.len() as i64 - 1;
                 for (number, branch) in (0..).zip(branches) {
                     let is_taken = if number < last {
@@ -113,12 +126,17 @@ impl<'b> Emitter<'_, 'b> {
             (self.b, instruction.scratch.expect("a loop has a buffer for its condition"));
         let goes_on = |this: &mut Self| {
             this.block(condition);
-            this.read(flag, Memory::U8).to_index()
+            this.scalar(flag, ElementType::Pred, Memory::U8)
         };
-        let words: Vec<_> =
-            instruction.outputs.iter().filter_map(|&id| Some((id, self.word(id)?))).collect();
+        // Whatever follows from these alone is then computed before the loop.
+        for &id in &instruction.inputs {
+            let words = self.layout(id).map(|layout| self.words(id, layout));
+            self.held.extend(words.map(|words| (id, words)));
+        }
+        let carried = self.carried(&instruction.outputs);
         let state = |this: &Self| {
-            words.iter().map(|&(id, lane)| this.read(id, lane.into())).collect::<Vec<_>>()
+            let words = |&(id, layout): &(_, _)| this.words(id, layout).values.to_vec();
+            carried.iter().flat_map(words).collect::<Vec<_>>()
         };
         let starts = goes_on(self);
         let first = state(self);
@@ -127,7 +145,10 @@ impl<'b> Emitter<'_, 'b> {
         b.when(starts, || {
             b.do_while(&first, |current| {
                 b.fence();
-                self.held.extend(words.iter().map(|word| word.0).zip(current.iter().copied()));
+                let mut current = current.iter().copied();
+                for &(id, layout) in &carried {
+                    self.held.insert(id, Words::new(layout, &mut current));
+                }
                 self.block(body);
                 let again = goes_on(self) & is_running(b);
                 (state(self), again)
@@ -136,12 +157,28 @@ impl<'b> Emitter<'_, 'b> {
         self.held = outside;
     }
 
+    /// The part of a loop's state that stays in registers, smallest first.
+    fn carried(&self, state: &[BufferId]) -> Vec<(BufferId, Layout)> {
+        let mut carried: Vec<_> =
+            state.iter().filter_map(|&id| Some((id, self.layout(id)?))).collect();
+        carried.sort_by_key(|(_, layout)| layout.count);
+        let mut total = 0;
+        carried.retain(|(_, layout)| {
+            total += layout.count;
+            total <= MOST_CARRIED_WORDS
+        });
+        carried
+    }
+
     fn copy(&mut self, from: BufferId, to: BufferId) {
         self.held.swap_remove(&to);
-        if let Some(lane) = self.word(from) {
-            let value = self.read(from, lane.into());
-            self.held.insert(to, value);
-            return self.b.store(Address::new(self.pointers[&to], lane.into()), value);
+        if let Some(layout) = self.layout(from) {
+            let words = self.words(from, layout);
+            words.store(self.pointers[&to]);
+            if self.layout(to) == Some(words.layout()) {
+                self.held.insert(to, words);
+            }
+            return;
         }
         let (b, bytes) = (self.b, self.buffers[to].bytes as i64);
         let memory = if bytes % 4 == 0 { Lane::I32.into() } else { Memory::U8 };
@@ -157,21 +194,23 @@ impl<'b> Emitter<'_, 'b> {
         b.when(b.index(count - whole), || block(b.index(whole), count - whole));
     }
 
-    /// The integer that fills a buffer, if one does.
-    fn word(&self, id: BufferId) -> Option<Lane> {
-        [Lane::I32, Lane::I64]
-            .into_iter()
-            .find(|lane| lane.bits() as usize / 8 == self.buffers[id].bytes)
+    fn layout(&self, id: BufferId) -> Option<Layout> {
+        Layout::of(&self.buffers[id], if self.unrolls_tiny { TINY } else { 1 })
     }
 
-    fn read(&self, id: BufferId, memory: Memory) -> Value<'b> {
-        self.held
-            .get(&id)
-            .copied()
-            .unwrap_or_else(|| self.b.load_now(Address::new(self.pointers[&id], memory), 1))
+    fn words(&self, id: BufferId, layout: Layout) -> Words<'b> {
+        self.held.get(&id).cloned().unwrap_or_else(|| Words::load(layout, self.pointers[&id]))
+    }
+
+    /// A buffer's one element, as an index.
+    fn scalar(&self, id: BufferId, ty: ElementType, memory: Memory) -> Value<'b> {
+        let load = || self.b.load_now(Address::new(self.pointers[&id], memory), 1);
+        self.held.get(&id).and_then(|words| words.get(0, ty)).unwrap_or_else(load).to_index()
     }
 
     fn forget_written(&mut self, instruction: &Instruction) {
-        visit(instruction, &mut |each| self.held.retain(|id, _| !each.outputs.contains(id)));
+        for each in flattened(instruction) {
+            self.held.retain(|id, _| !each.outputs.contains(id));
+        }
     }
 }

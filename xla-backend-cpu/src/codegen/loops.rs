@@ -7,6 +7,7 @@ use xla_hlo::BinaryOp;
 use xla_jit::{Builder, Value};
 
 use super::element::Element;
+use super::held::Written;
 use super::point::{Operands, Point, Span};
 use super::schedule::{Level, Schedule};
 use crate::graph::{ElementOp, identity};
@@ -36,16 +37,16 @@ impl<'b> Task<'b> {
     }
 }
 
-/// Emits the part of a piece that `spans` cover, and gives what it stored if that is one point.
+/// Emits the part of a piece that `spans` cover, and gives its stores.
 pub(super) fn emit<'b>(
     b: &'b Builder,
     piece: &Piece,
     operands: &Operands<'b>,
     spans: Vec<Span<'b>>,
     task: Task<'b>,
-) -> Vec<Value<'b>> {
+) -> Vec<Written<'b>> {
     let extents: SmallVec<[i64; 8]> = spans.iter().map(|span| span.extent).collect();
-    let schedule = Schedule::new(piece, &extents, task.count as usize);
+    let schedule = Schedule::new(piece, &extents, task.count as usize, operands.unrolls_tiny);
     let mut emitter = Emitter {
         b,
         piece,
@@ -54,18 +55,22 @@ pub(super) fn emit<'b>(
         spans,
         task,
         depth: 0,
-        stored: Vec::new(),
+        written: Vec::new(),
     };
     if schedule.outer.iter().any(|level| level.is_shared) {
         emitter.whole();
     } else {
         task.if_last(|| emitter.whole());
     }
-    let is_one_point = schedule.outer.is_empty() && !piece.stores_each_step && task.count == 1;
-    if is_one_point && piece.stores.iter().all(|store| store.guards.is_empty()) {
-        emitter.stored
+    let is_straight =
+        schedule.is_unrolled || (schedule.outer.is_empty() && !piece.stores_each_step);
+    if is_straight && task.count == 1 && piece.stores[0].guards.is_empty() {
+        emitter.written
     } else {
-        Vec::new()
+        piece
+            .writes()
+            .map(|write| Written { output: write.buffer, ty: write.ty, element: None })
+            .collect()
     }
 }
 
@@ -78,7 +83,7 @@ struct Emitter<'a, 'b> {
     spans: Vec<Span<'b>>,
     task: Task<'b>,
     depth: usize,
-    stored: Vec<Value<'b>>,
+    written: Vec<Written<'b>>,
 }
 
 type Body<'f, 'a, 'b> = &'f dyn Fn(&mut Emitter<'a, 'b>, Vec<Value<'b>>) -> Vec<Value<'b>>;
@@ -110,24 +115,22 @@ impl<'a, 'b> Emitter<'a, 'b> {
         self.each(&schedule.outer, &|this| {
             let results = if piece.accumulators.is_empty() { Vec::new() } else { this.fold() };
             if !piece.stores_each_step {
-                this.stored = this.point(&results).store_all();
+                this.each_row(&results, |mut point| point.store_all());
             }
         });
     }
 
     fn fold(&mut self) -> Vec<Element<'b>> {
         let piece = self.piece;
-        let mut point = self.point(&[]);
-        let first: Vec<_> = match self.schedule.is_in_passes() {
-            true => {
-                vec![point.stored(0, &piece.stores[0].at, piece.exprs[piece.stores[0].value].ty)]
-            }
-            false => piece
-                .accumulators
-                .iter()
-                .map(|accumulator| point.element(accumulator.first))
-                .collect(),
-        };
+        let (store, is_in_passes) = (&piece.stores[0], self.schedule.is_in_passes());
+        let mut first = Vec::new();
+        self.each_row(&[], |mut point| {
+            first.extend(piece.accumulators.iter().map(|accumulator| match is_in_passes {
+                true => point.stored(0, &store.at, piece.exprs[store.value].ty),
+                false => point.element(accumulator.first),
+            }));
+            Vec::new()
+        });
         let across =
             self.schedule.fold.iter().find(|level| Some(level.var) == self.schedule.vector);
         match (across, piece.merge) {
@@ -169,15 +172,11 @@ impl<'a, 'b> Emitter<'a, 'b> {
             // In a tail, the lanes past its end keep what they have.
             let live = this.lanes();
             let leading: Vec<_> = current.iter().map(|value| value.extract(0, live)).collect();
-            let mut point = this.point(&Element::rebuild(first, &leading));
-            let next: Vec<_> = piece
-                .accumulators
-                .iter()
-                .map(|accumulator| point.element(accumulator.next))
-                .collect();
-            if piece.stores_each_step {
-                point.store_all();
-            }
+            let mut next = Vec::new();
+            this.each_row(&Element::rebuild(first, &leading), |mut point| {
+                next.extend(piece.accumulators.iter().map(|each| point.element(each.next)));
+                if piece.stores_each_step { point.store_all() } else { Vec::new() }
+            });
             current
                 .iter()
                 .zip(Element::flatten(&next))
@@ -185,6 +184,25 @@ impl<'a, 'b> Emitter<'a, 'b> {
                 .collect()
         });
         Element::rebuild(first, &last)
+    }
+
+    /// Visits the point of each jammed row, or else the only one, with its share of `accumulators`.
+    fn each_row(
+        &mut self,
+        accumulators: &[Element<'b>],
+        mut visit: impl FnMut(Point<'_, 'b>) -> Vec<Written<'b>>,
+    ) {
+        let Some(var) = self.schedule.jammed else {
+            let written = visit(self.point(accumulators));
+            return self.written.extend(written);
+        };
+        let span = self.spans[var];
+        let share = accumulators.len() / span.extent as usize;
+        for row in 0..span.extent {
+            self.spans[var] = Span { start: span.start + row, extent: 1, ..span };
+            visit(self.point(&accumulators[row as usize * share..][..share]));
+        }
+        self.spans[var] = span;
     }
 
     fn each(&mut self, levels: &[Level], body: &dyn Fn(&mut Self)) {
@@ -206,7 +224,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let (b, task, span) = (self.b, self.task, self.spans[var]);
         let (rounds, rest) = (span.extent / step, span.extent % step);
         self.depth += 1;
-        let depth = self.depth;
+        let (depth, is_unrolled) = (self.depth, self.schedule.is_unrolled);
         // `any` is settled by the first true element, and `all` by the first false one.
         let merge = self.piece.merge.filter(|_| {
             self.schedule.fold.iter().any(|level| Some(level.var) == self.schedule.vector)
@@ -226,7 +244,11 @@ impl<'a, 'b> Emitter<'a, 'b> {
             _ if is_shared => {
                 task.repeat(span.start, rounds, step, |i| drop(block(i, step, depth, Vec::new())))
             }
-            1 => carried = block(span.start, step, span.depth, carried),
+            _ if rounds == 1 || is_unrolled => {
+                for round in 0..rounds {
+                    carried = block(span.start + round * step, step, span.depth, carried);
+                }
+            }
             _ => {
                 carried.push(span.start);
                 carried = b.do_while(&carried, |current| {

@@ -5,16 +5,18 @@
 
 mod control;
 mod element;
+mod held;
 mod loops;
 mod point;
 mod schedule;
 mod transpose;
 
-use xla_jit::{Address, Builder, Function, Memory, Value};
+use xla_jit::{Builder, Function, Value};
 
 use crate::nest::Piece;
 use crate::plan::{Kernel, Member, Slot};
 pub(crate) use control::{fits_one_function, loop_function};
+use held::{Words, Written};
 use loops::Task;
 use point::{Operands, Span, pointer};
 
@@ -27,19 +29,28 @@ pub(crate) fn kernel_function(kernel: &Kernel, arguments: usize, fast_math: bool
         return b.finish();
     }
     let number = if kernel.tasks > 1 { b.argument(1) } else { b.index(0) };
-    emit_kernel(&b, kernel, &pointers, &[], Task { number, count: kernel.tasks as i64 }, fast_math);
+    let task = Task { number, count: kernel.tasks as i64 };
+    emit_kernel(&b, kernel, &pointers, &Surroundings::default(), task, fast_math);
     b.finish()
 }
 
-/// `held` has the inputs that registers hold. Gives the outputs if they are single points.
+/// What a loop's function offers to a kernel inside it.
+#[derive(Default)]
+struct Surroundings<'b> {
+    /// For each input, its words if registers hold them.
+    held: Vec<Option<Words<'b>>>,
+    unrolls_tiny: bool,
+}
+
+/// Gives the stores of a kernel that has one member.
 fn emit_kernel<'b>(
     b: &'b Builder,
     kernel: &Kernel,
     pointers: &[Value<'b>],
-    held: &[Option<Value<'b>>],
+    surroundings: &Surroundings<'b>,
     task: Task<'b>,
     fast_math: bool,
-) -> Vec<Value<'b>> {
+) -> Vec<Written<'b>> {
     let emit_member = |position: usize, tile: Value<'b>, share: Task<'b>| {
         let member = &kernel.members[position];
         let streams = kernel.streams.iter().filter(|stream| stream.member == position);
@@ -54,7 +65,7 @@ fn emit_kernel<'b>(
         };
         let held = |slot: &Slot| {
             if let Slot::Argument(number) = *slot {
-                held.get(number).copied().flatten()
+                surroundings.held.get(number).cloned().flatten()
             } else {
                 None
             }
@@ -72,14 +83,14 @@ fn emit_kernel<'b>(
                 })
                 .collect(),
             staged: Vec::new(),
+            unrolls_tiny: surroundings.unrolls_tiny,
             fast_math,
         };
         b.fence();
         let emit_piece = |piece: &Piece| {
             loops::emit(b, piece, &operands, tile_spans(piece, tile, kernel.tiles), share)
         };
-        let stored: Vec<_> = member.pieces.iter().map(emit_piece).collect();
-        <[_; 1]>::try_from(stored).map_or(Vec::new(), |[only]| only)
+        member.pieces.iter().flat_map(emit_piece).collect::<Vec<_>>()
     };
     if kernel.members.len() == 1 {
         return emit_member(0, b.index(0), task);
@@ -111,6 +122,7 @@ fn emit_epilogue<'b>(
         outputs: member.outputs.iter().map(address).collect(),
         streams: Vec::new(),
         staged: Vec::new(),
+        unrolls_tiny: false,
         fast_math,
     };
     let piece = &member.pieces[0];
@@ -152,5 +164,5 @@ fn tile_spans<'b>(piece: &Piece, mut tile: Value<'b>, mut tiles: i64) -> Vec<Spa
 
 /// An index with every bit set, until the run is cancelled.
 fn is_running(b: &Builder) -> Value<'_> {
-    b.load_now(Address::new(b.argument(2), Memory::U8), 1).to_index().eq(0)
+    b.load_flag(b.argument(2)).eq(0)
 }

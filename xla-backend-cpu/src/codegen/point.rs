@@ -2,10 +2,11 @@
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 use smallvec::SmallVec;
-use xla_jit::{Address, Builder, Lane, Memory, Value};
+use xla_jit::{Address, Builder, Lane, MAX_LANES, Memory, Value};
 use xla_shape::ElementType;
 
 use super::element::{Element, memory_of};
+use super::held::{Words, Written};
 use super::transpose::{Staged, TILE};
 use crate::nest::{Affine, Atom, AtomId, Expr, ExprId, Loop, Piece};
 
@@ -17,12 +18,13 @@ const PREFETCH_BYTES: i64 = 2048;
 #[derive(Clone)]
 pub(super) struct Operands<'b> {
     pub inputs: Vec<Value<'b>>,
-    /// For an input of one element, that element if a register has it.
-    pub held: Vec<Option<Value<'b>>>,
+    /// The words of each input that registers hold.
+    pub held: Vec<Option<Words<'b>>>,
     pub outputs: Vec<Value<'b>>,
     /// Arrays to prefetch at the position of each store.
     pub streams: Vec<(Value<'b>, ElementType)>,
     pub staged: Vec<Staged<'b>>,
+    pub unrolls_tiny: bool,
     pub fast_math: bool,
 }
 
@@ -76,12 +78,11 @@ impl<'a, 'b> Point<'a, 'b> {
         }
     }
 
-    /// Makes the piece's stores, and gives the first word of each as memory has it.
-    pub fn store_all(&mut self) -> Vec<Value<'b>> {
+    /// Makes the piece's stores.
+    pub fn store_all(&mut self) -> Vec<Written<'b>> {
         let (b, stores) = (self.b, &self.piece.stores);
         let allowed = stores[0].guards.iter().fold(b.index(-1), |all, (index, extent)| {
-            let index = self.scalar_index(index);
-            all & index.ge(0) & index.lt(*extent)
+            all & is_inside(self.scalar_index(index), *extent)
         });
         for &(base, ty) in &self.operands.streams {
             self.prefetch(base, &stores[0].at, ty);
@@ -96,10 +97,18 @@ impl<'a, 'b> Point<'a, 'b> {
                     self.address(self.operands.outputs[store.output], &store.at, value.ty);
                 self.prefetch_next_tile(self.operands.outputs[store.output], &store.at, value.ty);
                 let words = value.to_memory();
-                (0..)
-                    .zip(&words)
-                    .for_each(|(part, word)| b.store(at.offset(part), word.splat(lanes)));
-                stored.push(words[0]);
+                let is_dense =
+                    self.across.is_some_and(|var| self.piece.step(&store.at, var) == Some(1));
+                match words[..] {
+                    [real, imaginary] if is_dense => {
+                        store_pairs(at, [real, imaginary].map(|part| part.splat(lanes)))
+                    }
+                    _ => (0..)
+                        .zip(&words)
+                        .for_each(|(part, word)| b.store(at.offset(part), word.splat(lanes))),
+                }
+                let element = self.known_position(&store.at).zip(Some(words[0]));
+                stored.push(Written { output: store.output, ty: value.ty, element });
             }
         });
         stored
@@ -133,16 +142,17 @@ impl<'a, 'b> Point<'a, 'b> {
                 Element::real(self.vector_index(index, memory_of(typed.ty).lane()), typed.ty)
             }
             Expr::Inside(index, extent) => {
-                let is_inside = if self.varies(index) {
+                let holds = if self.varies(index) {
                     let lane =
                         if *extent > i32::MAX.into() { Lane::I64 } else { self.lane_for(index) };
                     let index = self.vector_index(index, lane);
                     index.gt(-1) & index.lt(*extent)
                 } else {
-                    let index = self.scalar_index(index);
-                    (index.ge(0) & index.lt(*extent)).to_scalar(Lane::I32).bitcast(Lane::Mask32)
+                    is_inside(self.scalar_index(index), *extent)
+                        .to_scalar(Lane::I32)
+                        .bitcast(Lane::Mask32)
                 };
-                Element::real(is_inside, ElementType::Pred)
+                Element::real(holds, ElementType::Pred)
             }
             Expr::Op(op, args) => {
                 let args: SmallVec<[_; 3]> =
@@ -181,7 +191,7 @@ impl<'a, 'b> Point<'a, 'b> {
     }
 
     fn load(&mut self, input: usize, index: &Affine, ty: ElementType) -> Element<'b> {
-        if let Some(held) = self.held(input, ty) {
+        if let Some(held) = self.held(input, index, ty) {
             return Element::from_memory(ty, |_| held);
         }
         if let Some(staged) = self
@@ -247,9 +257,18 @@ impl<'a, 'b> Point<'a, 'b> {
         later.prefetch(base, index, ty);
     }
 
-    fn held(&self, input: usize, ty: ElementType) -> Option<Value<'b>> {
-        let is_whole = |held: &Value<'b>| !ty.is_complex() && held.lane().bits() == ty.bit_width();
-        self.operands.held[input].filter(is_whole).map(|held| held.bitcast(memory_of(ty).lane()))
+    fn held(&self, input: usize, index: &Affine, ty: ElementType) -> Option<Value<'b>> {
+        let word = self.operands.held[input].as_ref()?.get(self.known_position(index)?, ty)?;
+        Some(word.bitcast(memory_of(ty).lane()))
+    }
+
+    /// The value of an index, if it is a constant here.
+    fn known_position(&self, index: &Affine) -> Option<usize> {
+        let position = index.terms.iter().try_fold(index.constant, |sum, &(atom, factor)| {
+            let span = self.spans.get(atom.index()).filter(|span| span.extent == 1)?;
+            Some(sum + span.start.as_constant()? as i64 * factor)
+        });
+        position?.try_into().ok()
     }
 
     /// What an output holds now.
@@ -319,7 +338,7 @@ impl<'a, 'b> Point<'a, 'b> {
             Atom::Clamped(index, most) => self.scalar_index(index).max(0).min(*most),
             Atom::Value(value) => match (&piece.exprs[*value].expr, piece.exprs[*value].ty) {
                 (Expr::Load(input, at), ty @ (ElementType::S32 | ElementType::S64))
-                    if self.held(*input, ty).is_none() =>
+                    if self.held(*input, at, ty).is_none() =>
                 {
                     let (at, ..) = self.address(self.operands.inputs[*input], at, ty);
                     self.b.load_index(at)
@@ -391,6 +410,20 @@ impl<'a, 'b> Point<'a, 'b> {
 
     fn atom_varies(&self, id: AtomId) -> bool {
         self.across.is_some_and(|var| self.piece.atoms[id].vars >> var & 1 == 1)
+    }
+}
+
+/// `0 <= index < extent`, as one unsigned comparison.
+fn is_inside(index: Value<'_>, extent: i64) -> Value<'_> {
+    (index ^ i64::MIN).lt(extent ^ i64::MIN)
+}
+
+/// Stores consecutive complex numbers as whole vectors.
+fn store_pairs<'b>(at: Address<'b>, parts: [Value<'b>; 2]) {
+    for first in (0..parts[0].lanes()).step_by(MAX_LANES / 2) {
+        let [real, imaginary] =
+            parts.map(|part| part.extract(first, (part.lanes() - first).min(MAX_LANES / 2)));
+        real.builder().store(at.stride(1).offset(2 * first as i64), real.interleave(imaginary));
     }
 }
 

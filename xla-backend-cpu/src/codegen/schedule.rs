@@ -12,6 +12,9 @@ const ROWS_PER_PASS: i64 = 8;
 /// A loop with this many rounds for each task is shared evenly enough.
 const ROUNDS_PER_TASK: i64 = 2;
 
+/// Of 16 vector registers, those that a block of sums may fill. The rest are for its operands.
+const SUM_REGISTERS: i64 = 12;
+
 pub(super) struct Schedule {
     /// What is left of this variable inside all the loops is the lanes.
     pub vector: Option<usize>,
@@ -20,6 +23,10 @@ pub(super) struct Schedule {
     pub fold: SmallVec<[Level; 4]>,
     /// With one, the last two outer loops run over a staged tile.
     pub transposition: Option<Transposition>,
+    /// What is left of this variable inside the outer loops is folded side by side, sharing loads.
+    pub jammed: Option<usize>,
+    /// Whether the loops are written out.
+    pub is_unrolled: bool,
 }
 
 /// A loop over a variable, in blocks of `step`. What does not fill a block follows it.
@@ -32,10 +39,11 @@ pub(super) struct Level {
 }
 
 impl Schedule {
-    /// The order of a sum follows from `piece` and `extents` alone, never from `tasks`.
-    pub fn new(piece: &Piece, extents: &[i64], tasks: usize) -> Self {
+    /// The order of a sum follows from `piece` and `extents` alone, never from the other arguments.
+    pub fn new(piece: &Piece, extents: &[i64], tasks: usize, unrolls_tiny: bool) -> Self {
+        let is_unrolled = unrolls_tiny && piece.is_tiny();
         let moving = || (0..extents.len()).filter(|&var| extents[var] > 1);
-        let candidates = moving().rev().map(Some).chain([None]);
+        let candidates = moving().rev().filter(|_| !is_unrolled).map(Some).chain([None]);
         let costs = candidates.filter_map(|var| Some((var, cost_per_point(piece, extents, var)?)));
         let vector = costs.min_by(|a, b| a.1.total_cmp(&b.1)).and_then(|(var, _)| var);
         let level = |var, step| Level { var, step, is_shared: false };
@@ -43,11 +51,14 @@ impl Schedule {
             level(var, if Some(var) == vector { lanes(piece, extents[var]) } else { 1 })
         });
         let (fold, outer) = natural.partition(|level| piece.vars[level.var].1 == Role::Fold);
-        let mut schedule = Self { vector, outer, fold, transposition: None };
+        let mut schedule =
+            Self { vector, outer, fold, transposition: None, jammed: None, is_unrolled };
 
         if let Some(across) = schedule.outer.iter().position(|level| Some(level.var) == vector) {
             let (var, width) = (schedule.outer[across].var, schedule.outer[across].step);
-            if let Some(rows) = schedule.far_apart_rows(piece, extents, var) {
+            if let Some(rows) = schedule.rows_that_share_a_load(piece, var) {
+                schedule.jam(piece, extents, rows, across);
+            } else if let Some(rows) = schedule.far_apart_rows(piece, extents, var) {
                 let across = schedule.outer.remove(across);
                 schedule.outer.extend([level(rows, ROWS_PER_PASS), across]);
             } else if let Some(vars @ Transposition { minor, .. }) =
@@ -73,6 +84,36 @@ impl Schedule {
     /// Whether the fold is made in passes, with the accumulators in the output between them.
     pub fn is_in_passes(&self) -> bool {
         self.fold.iter().any(|fold| self.outer.iter().any(|outer| outer.var == fold.var))
+    }
+
+    /// The level of a short fold's rows, if they all read the same vectors, as those of a product do.
+    fn rows_that_share_a_load(&self, piece: &Piece, across: usize) -> Option<usize> {
+        let [fold] = self.fold[..] else { return None };
+        let is_light = piece.accumulators.len() == 1
+            && !piece.stores_each_step
+            && piece.cost() <= 12
+            && piece.exprs.values().all(|typed| !typed.ty.is_complex());
+        let is_shared_by = |row: usize, load: Access<'_>| {
+            let moves = |var| piece.step(load.at, var) != Some(0);
+            moves(across) && moves(fold.var) && !moves(row)
+        };
+        self.outer.iter().rposition(|level| {
+            is_light
+                && piece.vars[level.var].1 == Role::Parallel
+                && piece.loads().any(|load| is_shared_by(level.var, load))
+        })
+    }
+
+    /// Sizes two of the outer levels so that their block of sums fills the registers.
+    fn jam(&mut self, piece: &Piece, extents: &[i64], rows: usize, across: usize) {
+        let lanes_per_register = if is_wide(piece) { 4 } else { 8 };
+        let width = match (extents[self.outer[across].var] as u64).div_ceil(lanes_per_register) {
+            4 => 2,
+            registers => registers.min(3),
+        };
+        self.outer[across].step = (width * lanes_per_register) as i64;
+        self.outer[rows].step = (SUM_REGISTERS / width as i64).min(8);
+        self.jammed = Some(self.outer[rows].var);
     }
 
     /// The variable of a fold down long rows, where walking each column in turn would waste the cache.
@@ -120,7 +161,9 @@ fn cost_per_point(piece: &Piece, extents: &[i64], var: Option<usize>) -> Option<
         .iter()
         .flat_map(|store| &store.guards)
         .any(|guard| piece.step(&guard.0, var) != Some(0));
-    if role == Role::Ordered || is_guarded || (role == Role::Fold && piece.merge.is_none()) {
+    // A tiny fold keeps one order, whether or not it is written out.
+    let is_in_order = role == Role::Fold && (piece.merge.is_none() || piece.is_tiny());
+    if role == Role::Ordered || is_guarded || is_in_order {
         return None;
     }
     let load_cost = |load: Access<'_>| match piece.step(load.at, var) {
@@ -152,6 +195,9 @@ fn cost_per_point(piece: &Piece, extents: &[i64], var: Option<usize>) -> Option<
 /// Four registers' worth hides each op's latency, which is worth even the spills that it causes.
 fn lanes(piece: &Piece, extent: i64) -> i64 {
     let is_short_chain = piece.accumulators.is_empty() && piece.cost() < 12 && extent > 32;
-    let is_wide = piece.exprs.values().any(|typed| typed.ty.byte_size() >= 8 && typed.vars != 0);
-    if is_short_chain || is_wide { 16 } else { 32 }
+    if is_short_chain || is_wide(piece) { 16 } else { 32 }
+}
+
+fn is_wide(piece: &Piece) -> bool {
+    piece.exprs.values().any(|typed| typed.ty.byte_size() >= 8 && typed.vars != 0)
 }

@@ -231,6 +231,17 @@ impl Node {
         self.shape.element_type()
     }
 
+    /// The bits of the element at a row-major position, if they are known before the run.
+    pub fn known_bits(&self, position: Option<i64>) -> Option<u128> {
+        match &self.kind {
+            Kind::Splat(bits) => Some(*bits),
+            Kind::Constant(bytes) => {
+                bytes.chunks(self.ty().byte_size()).nth(position?.try_into().ok()?).map(bits_of)
+            }
+            _ => None,
+        }
+    }
+
     /// Whether the elements are in a buffer without any kernel's doing.
     pub fn is_stored(&self) -> bool {
         matches!(self.kind, Kind::Parameter(_) | Kind::Constant(_) | Kind::Part(_))
@@ -281,4 +292,8 @@ pub(crate) fn identity(op: BinaryOp, ty: ElementType) -> Option<Scalar> {
         BinaryOp::Minimum if !ty.is_complex() => Scalar::highest(ty),
         _ => return None,
     })
+}
+
+fn bits_of(bytes: &[u8]) -> u128 {
+    bytes.iter().rfold(0, |bits, &byte| bits << 8 | u128::from(byte))
 }

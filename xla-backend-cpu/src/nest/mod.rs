@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 pub(crate) use affine::{Affine, Atom, AtomId, VarSet};
 pub(crate) use expand::{expand, expand_results};
-pub(crate) use piece::{Access, Accumulator, Expr, ExprId, Loop, Piece, Role, Store};
+pub(crate) use piece::{Access, Accumulator, Expr, ExprId, Loop, Piece, Role, Store, TINY};
 
 use crate::graph::NodeId;
 

@@ -8,6 +8,9 @@ use xla_shape::ElementType;
 use super::{Affine, Atom, AtomId, VarSet};
 use crate::graph::ElementOp;
 
+/// The most elements of an array that is better taken one by one than as a vector.
+pub(crate) const TINY: usize = 12;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Piece {
     /// The extent and role of each variable, outermost first. Fold variables come last.
@@ -169,8 +172,17 @@ impl Piece {
         self.points().saturating_mul(self.exprs.values().map(count).sum())
     }
 
-    fn points(&self) -> u64 {
+    pub fn points(&self) -> u64 {
         self.vars.iter().fold(1, |points, &(extent, _)| points.saturating_mul(extent as u64))
+    }
+
+    /// Whether it stores so few elements, each from so few steps, that its loops can be written out.
+    pub fn is_tiny(&self) -> bool {
+        let count = |folds: bool| {
+            let vars = self.vars.iter().filter(|var| (var.1 == Role::Fold) == folds);
+            vars.fold(1, |count: i64, var| count.saturating_mul(var.0))
+        };
+        count(false).max(count(true)) <= TINY as i64
     }
 
     /// Makes one variable of each two neighbours that every index treats as one.

@@ -8,6 +8,8 @@ use std::rc::Rc;
 use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use xla_shape::ElementType;
+
 use super::{
     About, Action, Buffer, BufferId, Home, Instruction, Kernel, Member, Plan, Slot, Step, arena,
     steps,
@@ -20,7 +22,7 @@ use crate::{Result, Settings};
 pub(crate) fn plan(graph: &Graph, donors: &[Option<usize>], settings: &Settings) -> Result<Plan> {
     let mut planner = Planner { settings, buffers: PrimaryMap::new() };
     let mut leaf = |(leaf, &id): (usize, &NodeId)| {
-        planner.buffers.push(Buffer { bytes: graph[id].shape.byte_size(), home: Home::Leaf(leaf) })
+        planner.buffers.push(Buffer::for_array(&graph[id].shape, Home::Leaf(leaf)))
     };
     let leaves: Vec<_> =
         graph.parameters.iter().chain(&graph.results).enumerate().map(&mut leaf).collect();
@@ -47,7 +49,6 @@ struct Chain {
     end: usize,
     buffer: Option<BufferId>,
     is_writable: bool,
-    bytes: usize,
     /// The array that is copied in to start it, because that one cannot be overwritten.
     copy_of: Option<NodeId>,
 }
@@ -91,7 +92,7 @@ impl Planner<'_> {
         let steps = steps(graph, &replacements, self.settings)?;
 
         let mut chains = self.chains(graph, &steps, parameters, &result_in);
-        self.place(&mut chains, &steps, &results, targets);
+        self.place(graph, &mut chains, &steps, &results, targets);
         let mut instructions = Vec::with_capacity(steps.len());
         for (time, step) in (1..).zip(steps) {
             for &output in &step.outputs[..step.overwritten.len()] {
@@ -130,7 +131,6 @@ impl Planner<'_> {
             end: last_use[id],
             buffer: None,
             is_writable: true,
-            bytes: graph[id].shape.byte_size(),
             copy_of: None,
         };
 
@@ -139,10 +139,10 @@ impl Planner<'_> {
         for (id, node) in graph.nodes.iter() {
             let buffer = match &node.kind {
                 Kind::Parameter(index) => parameters[*index],
-                Kind::Constant(bytes) if last_use[id] > 0 => self
-                    .buffers
-                    .push(Buffer { bytes: bytes.len(), home: Home::Constant(bytes.clone()) }),
-                _ if last_use[id] > 0 && node.count() == 0 => self.temporary(0),
+                Kind::Constant(bytes) if last_use[id] > 0 => {
+                    self.buffers.push(Buffer::for_array(&node.shape, Home::Constant(bytes.clone())))
+                }
+                _ if last_use[id] > 0 && node.count() == 0 => self.scratch(0),
                 _ => continue,
             };
             chains.start(
@@ -180,6 +180,7 @@ impl Planner<'_> {
     /// Gives each chain a buffer: a target, that of the output which replaces it, or a new one.
     fn place(
         &mut self,
+        graph: &Graph,
         chains: &mut Chains,
         steps: &[Step],
         results: &[NodeId],
@@ -210,9 +211,10 @@ impl Planner<'_> {
         for (index, step) in steps.iter().enumerate().rev() {
             for &output in &step.outputs {
                 let number = chains.number(output);
-                let Chain { start, bytes, .. } = chains.all[number];
-                let buffer =
-                    *chains.all[number].buffer.get_or_insert_with(|| self.temporary(bytes));
+                let start = chains.all[number].start;
+                let fresh =
+                    || self.buffers.push(Buffer::for_array(&graph[output].shape, Home::Arena(0)));
+                let buffer = *chains.all[number].buffer.get_or_insert_with(fresh);
                 let mut inputs = step
                     .shareable
                     .iter()
@@ -236,7 +238,7 @@ impl Planner<'_> {
             (buffers(&step.inputs), buffers(&step.outputs), &graph[step.root]);
         let mut scratch = None;
         let mut reserve =
-            |this: &mut Self, bytes| scratch = (bytes > 0).then(|| this.temporary(bytes));
+            |this: &mut Self, bytes| scratch = (bytes > 0).then(|| this.scratch(bytes));
         let action = match (step.kernel, &node.kind) {
             (Some(epilogue), Kind::Opaque(Opaque::Routine(routine))) => {
                 reserve(self, routine.scratch_bytes());
@@ -311,7 +313,8 @@ impl Planner<'_> {
         let mut copies = Vec::new();
         for (mut from, to) in pairs {
             if written.contains(&from) {
-                let saved = self.temporary(self.buffers[from].bytes);
+                let saved =
+                    self.buffers.push(Buffer { home: Home::Arena(0), ..self.buffers[from] });
                 instructions.push(copy(from, saved));
                 from = saved;
             }
@@ -321,8 +324,9 @@ impl Planner<'_> {
         instructions.extend(copies);
     }
 
-    fn temporary(&mut self, bytes: usize) -> BufferId {
-        self.buffers.push(Buffer { bytes, home: Home::Arena(0) })
+    /// Its type is that of a loop's condition, the one use of scratch memory that has a type.
+    fn scratch(&mut self, bytes: usize) -> BufferId {
+        self.buffers.push(Buffer { bytes, ty: ElementType::Pred, home: Home::Arena(0) })
     }
 }
 

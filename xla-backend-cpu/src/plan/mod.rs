@@ -34,7 +34,15 @@ entity_impl!(BufferId, "b");
 
 pub(crate) struct Buffer {
     pub bytes: usize,
+    /// That of the array that it was made for. Others may pass through it.
+    pub ty: xla_shape::ElementType,
     pub home: Home,
+}
+
+impl Buffer {
+    fn for_array(shape: &xla_shape::ArrayShape, home: Home) -> Self {
+        Self { bytes: shape.byte_size(), ty: shape.element_type(), home }
+    }
 }
 
 #[derive(Clone)]

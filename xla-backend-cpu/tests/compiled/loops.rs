@@ -1,7 +1,80 @@
 use expect_test::expect;
-use xla_backend_cpu::{DebugOptions, Literal, client, parse};
+use xla_backend_cpu::{DebugOptions, Literal, Stage, client, parse};
 
-use crate::check;
+use crate::{check, checked};
+
+/// Three rounds of `body`, which makes `next` from the counter `i`, the state `y` and a fixed `m`.
+fn looping(state: &str, body: &str) -> String {
+    let all = format!("(s32[], {state}, f32[3,3])");
+    format!(
+        "goes_on {{
+           all = {all} parameter(0)
+           i = s32[] get-tuple-element(all), index=0
+           m = f32[3,3] get-tuple-element(all), index=2
+           corner = f32[1,1] slice(m), slice={{[0:1], [2:3]}}
+           three = f32[] reshape(corner)
+           rounds = s32[] convert(three)
+           ROOT more = pred[] compare(i, rounds), direction=LT
+         }}
+         round {{
+           all = {all} parameter(0)
+           i = s32[] get-tuple-element(all), index=0
+           y = {state} get-tuple-element(all), index=1
+           m = f32[3,3] get-tuple-element(all), index=2
+           {body}
+           one = s32[] constant(1)
+           j = add(i, one)
+           ROOT again = {all} tuple(j, next, m)
+         }}
+         ENTRY main {{
+           zero = s32[] constant(0)
+           y = {state} parameter(0)
+           m = f32[3,3] parameter(1)
+           first = {all} tuple(zero, y, m)
+           last = {all} while(first), condition=goes_on, body=round
+           ROOT result = {state} get-tuple-element(last), index=1
+         }}"
+    )
+}
+
+/// The lines of the loop IR from the start of its first loop.
+fn inside_the_loop(text: &str) -> String {
+    let loops = checked(text, Stage::Loops);
+    let function = &loops[loops.find("// while").unwrap()..];
+    function[function.find("loop (").unwrap()..].to_owned()
+}
+
+#[test]
+fn a_tiny_state_that_is_built_in_pieces_stays_in_registers() {
+    let rotation = "head = f32[1] slice(y), slice={[0:1]}
+                    tail = f32[2] slice(y), slice={[1:3]}
+                    square = multiply(head, head)
+                    turned = f32[3] concatenate(tail, square), dimensions={0}
+                    next = subtract(turned, y)";
+    let product = "next = f32[3,3] dot(y, m), lhs_contracting_dims={1}, rhs_contracting_dims={0}";
+    for (state, body) in [("f32[3]", rotation), ("f32[3,3]", product)] {
+        let code = inside_the_loop(&looping(state, body));
+        assert!(
+            code.lines().all(|line| !line.contains("load") || line.contains("as u8")),
+            "{code}"
+        );
+    }
+}
+
+#[test]
+fn a_store_at_a_computed_place_replaces_what_registers_held() {
+    let body = "turned = f32[3,3] transpose(y), dimensions={1,0}
+                sum = add(turned, m)
+                row = f32[1,3] slice(y), slice={[2:3], [0:3]}
+                updated = f32[3,3] dynamic-update-slice(sum, row, i, i)
+                next = f32[3,3] dot(updated, m), lhs_contracting_dims={1}, rhs_contracting_dims={1}";
+    assert!(!inside_the_loop(&looping("f32[3,3]", body)).contains("f32x"));
+}
+
+#[test]
+fn a_tiny_state_that_is_always_taken_whole_stays_a_vector() {
+    assert!(inside_the_loop(&looping("f32[8]", "next = add(y, y)")).contains("f32x8 = add"));
+}
 
 #[test]
 fn a_reducer_may_hold_a_loop_and_a_branch() {

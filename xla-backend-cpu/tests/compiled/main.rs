@@ -1,9 +1,11 @@
 //! Programs that take each path through the backend. Each is checked against the evaluator, and
 //! the plan that it becomes is pinned.
 
+mod complex;
 mod fusion;
 mod in_place;
 mod loops;
+mod products;
 mod size;
 mod warm;
 
@@ -23,8 +25,13 @@ fn arguments(module: &Module) -> Vec<Literal> {
     module.signature().parameters.iter().enumerate().map(argument).collect()
 }
 
-/// Checks the results at 1, 2 and 8 threads, and compares the fused program with `plan`.
+/// Checks the results, and compares the fused program with `plan`.
 fn check(text: &str, plan: Expect) {
+    plan.assert_eq(&checked(text, Stage::Fused));
+}
+
+/// Checks the results at 1, 2 and 8 threads, and gives the text of a stage.
+fn checked(text: &str, stage: Stage) -> String {
     let reducers = "sum {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b)\n}\n\
                     most {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] maximum(a, b)\n}\n";
     let module = parse(&format!("HloModule test\n{reducers}{text}")).unwrap();
@@ -37,8 +44,7 @@ fn check(text: &str, plan: Expect) {
         .unwrap();
     results[1..].iter().for_each(|result| equal(&results[0], result).unwrap());
 
-    let program = clients[0]
-        .compile_with(&module, &CompileOptions::default().with_stage(Stage::Fused))
-        .unwrap();
-    plan.assert_eq(&program.as_local().unwrap().stage_text(Stage::Fused).unwrap());
+    let program =
+        clients[0].compile_with(&module, &CompileOptions::default().with_stage(stage)).unwrap();
+    program.as_local().unwrap().stage_text(stage).unwrap()
 }

@@ -15,6 +15,10 @@ use crate::{Result, unsupported};
 const SMALL_PRODUCT: usize = 2048;
 /// The same, when one side is a vector, so that no element of the other is used twice.
 const SMALL_MATRIX_VECTOR_PRODUCT: usize = 1 << 15;
+/// The same, when a generated loop can read vectors from the right operand's rows as they lie.
+const SMALL_DENSE_PRODUCT: usize = 1 << 18;
+/// Such an operand must fit in the second-level cache.
+const UNPACKED_BYTES: usize = 256 << 10;
 /// A sum this short is bound by writing its result.
 const SHORT_SUM: usize = 4;
 /// How many transposes, slices and reshapes an operand is followed through.
@@ -32,10 +36,24 @@ impl Importer<'_> {
         let (batches, depth) = (size(&dot.lhs_batch), size(&dot.lhs_contracting));
         if depth > SHORT_SUM && self.setting == Setting::Buffers {
             let [rows, columns] = [lhs, rhs].map(|side| side.count() / batches / depth);
-            let limit =
-                if rows.min(columns) == 1 { SMALL_MATRIX_VECTOR_PRODUCT } else { SMALL_PRODUCT };
+            let ty = shape.element_type();
+            let is_plain = matches!(ty, ElementType::F32 | ElementType::F64)
+                && [lhs.ty(), rhs.ty()] == [ty; 2];
+            let last_free = (0..rhs.shape.rank())
+                .rfind(|d| !dot.rhs_batch.contains(d) && !dot.rhs_contracting.contains(d));
             let [(lhs, lhs_view), (rhs, rhs_view)] =
                 [0, 1].map(|side| self.in_place(operands[side]));
+            let has_dense_rows = last_free.is_some_and(|d| rhs_view.strides[d] == 1);
+            let limit = if rows.min(columns) == 1 {
+                SMALL_MATRIX_VECTOR_PRODUCT
+            } else if is_plain
+                && has_dense_rows
+                && depth * columns * ty.byte_size() <= UNPACKED_BYTES
+            {
+                SMALL_DENSE_PRODUCT
+            } else {
+                SMALL_PRODUCT
+            };
             if (rows * columns).saturating_mul(depth) > limit
                 && let Some(kernel) = library::dot(dot, &lhs_view, &rhs_view, &View::dense(shape))
             {

@@ -178,7 +178,7 @@ impl Importer<'_> {
         let kind = match op {
             Op::Constant(literal) => match literal.bytes().split_at(ty.byte_size()) {
                 (first, rest) if literal.bytes()[..rest.len()] == *rest => {
-                    Kind::Splat(bits_of(first))
+                    Kind::Splat(super::bits_of(first))
                 }
                 _ => Kind::Constant(literal.shared_bytes()),
             },
@@ -429,8 +429,4 @@ fn leaf_shapes(shape: &Shape) -> Vec<ArrayShape> {
         .into_iter()
         .map(|(_, leaf)| leaf.as_array().cloned().unwrap_or_else(token))
         .collect()
-}
-
-fn bits_of(bytes: &[u8]) -> u128 {
-    bytes.iter().rfold(0, |bits, &byte| bits << 8 | u128::from(byte))
 }

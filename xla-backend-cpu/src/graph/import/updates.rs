@@ -89,12 +89,6 @@ impl Importer<'_> {
 
     fn constant_element(&self, id: NodeId, position: usize) -> Option<Scalar> {
         let node = &self.graph[self.graph.storage(id)];
-        match &node.kind {
-            Kind::Splat(bits) => Some(Scalar::from_bits(node.ty(), *bits)),
-            Kind::Constant(bytes) => {
-                Some(Scalar::read(node.ty(), &bytes[position * node.ty().byte_size()..]))
-            }
-            _ => None,
-        }
+        Some(Scalar::from_bits(node.ty(), node.known_bits(Some(position as i64))?))
     }
 }

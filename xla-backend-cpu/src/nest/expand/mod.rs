@@ -163,7 +163,7 @@ impl<'a> Expander<'a> {
 
     fn element(&mut self, scope: Scope<'_>, id: NodeId, place: &Place) -> Attempt<ExprId> {
         let node = &scope.graph[id];
-        if let Kind::Splat(bits) = node.kind {
+        if let Some(bits) = node.known_bits(place.flat.as_constant()) {
             return Ok(self.expr(Expr::Const(bits), node.ty()));
         }
         let key = (scope.number, id, place.flat.clone());

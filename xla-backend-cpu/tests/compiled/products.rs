@@ -1,0 +1,34 @@
+use xla_backend_cpu::Stage;
+
+use crate::checked;
+
+fn product(ty: &str, [batch, rows, depth, columns]: [usize; 4]) -> String {
+    format!(
+        "ENTRY main {{
+           x = {ty}[{batch},{rows},{depth}] parameter(0)
+           y = {ty}[{batch},{depth},{columns}] parameter(1)
+           ROOT p = {ty}[{batch},{rows},{columns}] dot(x, y), lhs_batch_dims={{0}}, rhs_batch_dims={{0}},
+             lhs_contracting_dims={{2}}, rhs_contracting_dims={{1}}
+         }}"
+    )
+}
+
+#[test]
+fn small_products_are_generated_with_every_kind_of_edge() {
+    let sizes = [[1, 4, 20, 48], [3, 5, 7, 25], [2, 13, 9, 32], [1, 19, 33, 3], [40, 2, 30, 70]];
+    for (ty, sizes) in ["f32", "f64"].into_iter().flat_map(|ty| sizes.map(|sizes| (ty, sizes))) {
+        assert!(!checked(&product(ty, sizes), Stage::Fused).contains("matmul"), "{ty} {sizes:?}");
+    }
+}
+
+#[test]
+fn the_rows_of_a_small_product_share_their_loads() {
+    let loops = checked(&product("f32", [1, 4, 20, 48]), Stage::Loops);
+    let count = |text| loops.matches(text).count();
+    assert_eq!((count("f32x24 = load"), count("f32x24 = muladd")), (1, 4), "{loops}");
+}
+
+#[test]
+fn a_larger_product_goes_to_the_library() {
+    assert!(checked(&product("f32", [1, 65, 64, 64]), Stage::Fused).contains("matmul"));
+}
