@@ -2,15 +2,19 @@
 """Times the JAX plugin beside XLA:CPU in one process: named workloads, or else eager calls."""
 
 import argparse
+import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from compare import Figures, Reference
+from compare import Figures, Product, Reference
 from suite import Workload
 from workloads import SUITE
 
@@ -54,37 +58,54 @@ def compare_eager() -> None:
     print(f"{count} eager calls: XLA:CPU {xla:.2f} s, plugin {ours:.2f} s, ratio {xla / ours:.1f}")
 
 
-def compare_workload(workload: Workload, seconds: float) -> None:
-    figures: dict[str, Figures] = {}
-    results = {}
-    with jax.enable_x64(workload.x64):
+def compare_workload(workload: Workload, options: argparse.Namespace) -> None:
+    with jax.enable_x64(workload.x64), tempfile.TemporaryDirectory() as folder:
         reference = Reference(workload)
-        for platform in PLATFORMS:
+
+        def on(platform: str, action: Callable[..., Any], *arguments: Any) -> Any:
             with jax.default_device(jax.devices(platform)[0]):
-                figures[platform] = reference.measure(seconds)
-                results[platform] = reference.results()
-    if problem := workload.mismatch(results["xlars"], results["cpu"]):
-        raise SystemExit(f"{workload.name}: wrong answer: {problem}")
-    xla, ours = figures["cpu"], figures["xlars"]
-    print(
+                return action(*arguments)
+
+        want, got = (on(platform, reference.results) for platform in PLATFORMS)
+        if problem := workload.mismatch(got, want):
+            raise SystemExit(f"{workload.name}: wrong answer: {problem}")
+        sides: dict[str, Callable[[float], Figures]] = {
+            platform: partial(on, platform, reference.measure) for platform in PLATFORMS
+        }
+        if options.xla:
+            files = Path(folder, "program.hlo"), Path(folder, "inputs.npz")
+            reference.export(*files)
+            sides["command"] = Product(options.xla, *files, timeout=300).measure
+        rounds = [
+            {name: measure(options.seconds) for name, measure in sides.items()}
+            for _ in range(options.rounds)
+        ]
+    xla, ours = (Figures.median_of([each[name] for each in rounds]) for name in PLATFORMS)
+    report = (
         f"{workload.name}: run {ours.run_seconds * 1e3:.3f} ms, "
         f"ratio {xla.run_seconds / ours.run_seconds:.2f}; "
         f"compile {ours.compile_seconds * 1e3:.0f} ms, "
-        f"ratio {xla.compile_seconds / ours.compile_seconds:.1f}",
-        flush=True,
+        f"ratio {xla.compile_seconds / ours.compile_seconds:.1f}"
     )
+    if options.xla:
+        # Neighbours in time share the machine's mood, so each round has a ratio of its own.
+        kept = median(each["command"].run_seconds / each["xlars"].run_seconds for each in rounds)
+        report += f"; {kept:.0%} of the command's speed"
+    print(report, flush=True)
 
 
 def main() -> None:
     workloads = {workload.name: workload for workload in SUITE}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD")
-    parser.add_argument("--seconds", type=float, default=1.0, help="of warm runs for each side")
+    parser.add_argument("--seconds", type=float, default=0.5, help="of warm runs in each round")
+    parser.add_argument("--rounds", type=int, default=5, help="in which the sides take turns")
+    parser.add_argument("--xla", metavar="PATH", help="an `xla` command to time as a third side")
     options = parser.parse_args()
     if unknown := set(options.names) - set(workloads):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
     for name in options.names:
-        compare_workload(workloads[name], options.seconds)
+        compare_workload(workloads[name], options)
     if not options.names:
         compare_eager()
 
