@@ -1,17 +1,18 @@
 //! Finding and reading a model's three files.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use gpt2::Gpt2;
-use hf_hub::api::sync::ApiBuilder;
+use indicatif::{ProgressBar, ProgressStyle};
 use tokenizers::Tokenizer;
 use xla_literal::safetensors;
 
 /// Loads `source`, which is a folder or the name of a model on the Hugging Face hub.
 pub fn load(source: &str) -> Result<(Gpt2, Tokenizer)> {
-    let config =
-        read(source, "config.json", |path| Ok(serde_json::from_slice(&std::fs::read(path)?)?))?;
+    let config = read(source, "config.json", |path| Ok(serde_json::from_slice(&fs::read(path)?)?))?;
     let tokenizer = read(source, "tokenizer.json", |path| {
         Tokenizer::from_file(path).map_err(anyhow::Error::from_boxed)
     })?;
@@ -26,17 +27,36 @@ fn read<T>(source: &str, file: &str, parse: impl FnOnce(&Path) -> Result<T>) -> 
     parse(&path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// A file from the hub is downloaded once, with a progress bar, into the cache that Python uses
-/// too.
+/// Where a file is, once it has been downloaded if need be.
 fn find(source: &str, file: &str) -> Result<PathBuf> {
-    let folder = Path::new(source);
-    if folder.is_dir() {
-        return Ok(folder.join(file));
+    let name = Path::new(source);
+    if name.is_dir() {
+        return Ok(name.join(file));
     }
-    let is_path = folder.exists() || folder.has_root() || source.starts_with('.');
-    ensure!(!is_path, "{source} is not a folder");
-    let download = || ApiBuilder::from_env().build()?.model(source.to_owned()).get(file);
-    download().with_context(|| {
-        format!("{source} is not a folder, and its {file} cannot be had from the hub")
-    })
+    let is_plain = name.components().all(|part| matches!(part, Component::Normal(_)));
+    ensure!(is_plain && !name.exists(), "{source} is not a folder");
+    let cache = dirs::cache_dir().context("there is no home folder to download to")?;
+    let path = cache.join("xla-gpt2").join(name).join(file);
+    if !path.exists() {
+        let hub = std::env::var("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
+        download(&format!("{hub}/{source}/resolve/main/{file}"), &path).with_context(|| {
+            format!("{source} is not a folder, and its {file} did not download")
+        })?;
+    }
+    Ok(path)
+}
+
+/// The file gets its name only when it is whole.
+fn download(url: &str, path: &Path) -> Result<()> {
+    let agent = ureq::builder().timeout_read(Duration::from_secs(300)).build();
+    let response = agent.get(url).call()?;
+    let length = response.header("Content-Length").and_then(|length| length.parse().ok());
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
+    let name = path.file_name().unwrap_or_default().display().to_string();
+    let bar = ProgressBar::new(length.unwrap_or(0)).with_style(style).with_message(name);
+
+    let partial = path.with_extension("partial");
+    fs::create_dir_all(path.with_file_name(""))?;
+    io::copy(&mut bar.wrap_read(response.into_reader()), &mut fs::File::create(&partial)?)?;
+    Ok(fs::rename(partial, path)?)
 }
