@@ -76,7 +76,19 @@ pub(crate) fn taps(
                 input_dims[dimension],
             )
         };
-        (low..high).filter_map(|tap| Some((tap, element(tap)?))).collect()
+        let tap = |element: usize| {
+            undilate(
+                (element * window.base_dilation) as i64 - first,
+                window.window_dilation,
+                window.size,
+            )
+        };
+        // Nor are the holes of base dilation, if there are more taps than elements.
+        if high - low <= size {
+            (low..high).filter_map(|tap| Some((tap, element(tap)?))).collect()
+        } else {
+            (0..size).filter_map(|element| Some((tap(element)?, element))).collect()
+        }
     };
     let choices: Vec<_> = window.iter().enumerate().map(along).collect();
     indices(&choices.iter().map(Vec::len).collect::<Dims>())

@@ -200,3 +200,13 @@ fn wrong_arguments_and_vast_results_are_errors() {
             .starts_with("out of memory")
     );
 }
+
+#[test]
+fn a_window_does_not_visit_the_holes_of_a_dilation() {
+    let window = "window={size=1000000000000 lhs_dilate=499999999999 pad=0_2}";
+    check(
+        &["s32[3] {1, 2, 3}", "s32[] 0"],
+        &format!("reduce-window(a, b), {window}, to_apply=digits"),
+        "s32[2] {123, 23}",
+    );
+}

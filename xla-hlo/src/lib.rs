@@ -49,7 +49,7 @@ pub use infer::{InferError, infer};
 pub use module::{Alias, ComputationId, Module, Signature};
 pub use op::Op;
 pub use parse::{ParseError, parse, parse_literal, parse_shape};
-pub use verify::{MAX_CALL_DEPTH, VerifyError, verify};
+pub use verify::{MAX_CALL_DEPTH, MAX_EXPANDED_SIZE, VerifyError, verify};
 pub use xla_literal::{Literal, Scalar};
 pub use xla_shape::{
     ArrayShape, Dims, ElementKind, ElementType, Layout, Shape, ShapeError, ShapeIndex,

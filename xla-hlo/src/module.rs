@@ -75,6 +75,13 @@ impl Module {
         }
     }
 
+    /// This module with `id` as its entry, and without the computations that are not called from there.
+    pub fn with_entry(&self, id: ComputationId) -> Self {
+        let mut module = self.without_computations();
+        module.import(self, id);
+        module
+    }
+
     /// Appends a computation without checking it. It is the entry until another is appended.
     pub fn push(&mut self, computation: impl Into<Arc<Computation>>) -> ComputationId {
         self.computations.push(computation.into())

@@ -43,12 +43,13 @@ impl Display for Module {
 
 impl Module {
     /// The instructions of one computation, a line each. The flag `{:#}` leaves out metadata.
+    #[doc(hidden)]
     pub fn display_instructions(&self, id: ComputationId) -> impl Display {
         fmt::from_fn(move |f| write_instructions(f, &self[id], &self.computation_names(), ""))
     }
 
     /// The unique name that the text gives each computation, by id.
-    pub fn computation_names(&self) -> Vec<String> {
+    fn computation_names(&self) -> Vec<String> {
         unique(self.iter().map(|(_, computation)| identifier(&computation.name)).collect())
     }
 }

@@ -9,6 +9,12 @@ use crate::{Computation, ComputationId, Instr, InstrId, Module, Op, infer};
 /// The longest chain of computations that call one another. It bounds the stack of whatever follows calls.
 pub const MAX_CALL_DEPTH: usize = 128;
 
+/// The most instructions in a computation, with a copy of the callee for each call. It bounds a compiler's time and
+/// memory, as a few lines of calls or tuples can describe any number.
+///
+/// A tuple counts once for each shape in it, and a random number generator as the 512 instructions that it may become.
+pub const MAX_EXPANDED_SIZE: usize = 1 << 23;
+
 /// Why a module is not valid.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("in {place}: {reason}")]
@@ -90,19 +96,7 @@ pub(crate) fn check_module(module: &Module) -> Result<(), String> {
     if module.is_empty() {
         return Err("there is no computation".into());
     }
-    let mut depths = Vec::<usize>::with_capacity(module.len());
-    for (_, computation) in module.iter() {
-        let callees = computation.iter().flat_map(|(_, instr)| instr.op.callees());
-        let depth = 1 + callees.map(|callee| depths[callee.index()]).max().unwrap_or(0);
-        if depth > MAX_CALL_DEPTH {
-            return Err(format!(
-                "calls from {} are nested deeper than the limit of {MAX_CALL_DEPTH}",
-                computation.name
-            ));
-        }
-        depths.push(depth);
-    }
-
+    check_limits(module)?;
     let entry = module.entry().signature();
     if let Some(layout) =
         module.entry_layout.as_ref().filter(|layout| layout.to_row_major() != entry)
@@ -134,6 +128,39 @@ pub(crate) fn check_module(module: &Module) -> Result<(), String> {
         {
             return Err(describe("uses an array that another alias uses"));
         }
+    }
+    Ok(())
+}
+
+fn check_limits(module: &Module) -> Result<(), String> {
+    let (mut depths, mut sizes) = (Vec::<usize>::new(), Vec::<usize>::new());
+    let mut unexpanded = 0usize;
+    for (_, computation) in module.iter() {
+        let (name, mut depth, mut size) = (&computation.name, 1, 0usize);
+        for (_, instr) in computation.iter() {
+            let own = match instr.op {
+                Op::Rng { .. } | Op::RngBitGenerator { .. } => 512,
+                _ => instr.shape.subshape_count(),
+            };
+            unexpanded = unexpanded.saturating_add(own);
+            size = size.saturating_add(own);
+            for callee in instr.op.callees() {
+                depth = depth.max(1 + depths[callee.index()]);
+                size = size.saturating_add(sizes[callee.index()]);
+            }
+        }
+        if depth > MAX_CALL_DEPTH {
+            return Err(format!(
+                "calls from {name} are nested deeper than the limit of {MAX_CALL_DEPTH}"
+            ));
+        }
+        if size.max(unexpanded) > MAX_EXPANDED_SIZE {
+            return Err(format!(
+                "{name}, with its calls and tuples written out, is over the limit of {MAX_EXPANDED_SIZE} instructions"
+            ));
+        }
+        depths.push(depth);
+        sizes.push(size);
     }
     Ok(())
 }

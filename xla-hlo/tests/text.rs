@@ -173,3 +173,25 @@ fn damaged_text_is_an_error_or_a_valid_module() {
     });
     assert!(accepted > 0);
 }
+
+#[test]
+fn a_few_lines_cannot_stand_for_a_vast_program() {
+    let lines = |first: &str, count, line: fn(usize, usize) -> String| {
+        (1..=count).fold(first.to_owned(), |text, n| text + "\n" + &line(n, n - 1))
+    };
+    let calls = |levels| {
+        lines("f0 { a = s32[] parameter(0) }", levels, |n, below| {
+            format!(
+                "f{n} {{ a = s32[] parameter(0) b = call(a), to_apply=f{below} c = call(b), to_apply=f{below} }}"
+            )
+        })
+    };
+    parse(&calls(20)).unwrap();
+    refuses(&calls(60), "f22, with its calls and tuples written out, is over the limit");
+
+    let tuples = lines("t0 = s32[] parameter(0)", 18, |n, below| {
+        format!("t{n} = tuple(t{below}, t{below})")
+    });
+    parse(&tuples).unwrap();
+    refuses(&lines(&tuples, 20, |n, _| format!("c{n} = copy(t18)")), "over the limit of 8388608");
+}

@@ -10,6 +10,8 @@ use crate::{Literal, Scalar};
 const MAX_SHOWN: usize = 200;
 /// How many entries an abridged dimension shows at each end.
 const EDGE: usize = 3;
+/// An abridged array shows no more elements than this, however many dimensions it has.
+const MAX_ABRIDGED: usize = (2 * EDGE).pow(4);
 
 /// The shape, then the elements in nested braces. Large arrays are abridged unless the flag `{:#}` is given.
 impl fmt::Display for Literal {
@@ -38,8 +40,11 @@ impl Literal {
         match self.shape() {
             Shape::Token => f.write_str("token"),
             Shape::Array(shape) => {
-                let array =
-                    Array { shape, strides: &shape.strides(), bytes: self.bytes(), abridge };
+                let edges = match abridge && shape.element_count() > MAX_SHOWN {
+                    true => edges(shape.dims()),
+                    false => shape.dims().iter().map(|&size| [size, 0]).collect(),
+                };
+                let array = Array { shape, strides: &shape.strides(), bytes: self.bytes(), edges };
                 array.write(f, 0, 0)
             }
             Shape::Tuple(_) => {
@@ -58,11 +63,25 @@ impl Literal {
     }
 }
 
+/// For each dimension of an abridged array, how many entries to show at its start and at its end.
+fn edges(dims: &[usize]) -> Vec<[usize; 2]> {
+    let mut edges = vec![[1, 0]; dims.len()];
+    let mut shown = 1;
+    for (edge, &size) in edges.iter_mut().zip(dims).rev() {
+        shown *= size.min(2 * EDGE);
+        if shown > MAX_ABRIDGED {
+            break;
+        }
+        *edge = if size > 2 * EDGE { [EDGE, EDGE] } else { [size, 0] };
+    }
+    edges
+}
+
 struct Array<'a> {
     shape: &'a ArrayShape,
     strides: &'a [usize],
     bytes: &'a [u8],
-    abridge: bool,
+    edges: Vec<[usize; 2]>,
 }
 
 impl Array<'_> {
@@ -78,18 +97,14 @@ impl Array<'_> {
         if self.bytes.is_empty() {
             return f.write_str("{}");
         }
-        let skips = self.abridge && self.shape.element_count() > MAX_SHOWN && size > 2 * EDGE;
-        let skipped = if skips { EDGE..size - EDGE } else { size..size };
+        let [first, last] = self.edges[dimension];
         f.write_char('{')?;
-        for i in (0..skipped.start).chain(skipped.end..size) {
-            f.write_str(if i == 0 {
-                ""
-            } else if i == skipped.end {
-                ", ..., "
-            } else {
-                ", "
-            })?;
+        for i in (0..first).chain(size - last..size) {
+            f.write_str(if i == 0 { "" } else { ", " })?;
             self.write(f, dimension + 1, offset + i * self.strides[dimension])?;
+            if i + 1 == first && first + last < size {
+                f.write_str(", ...")?;
+            }
         }
         f.write_char('}')
     }
@@ -155,5 +170,9 @@ mod tests {
         let large = Literal::vector(&(0..1000).collect::<Vec<i32>>());
         assert_eq!(large.to_string(), "s32[1000] {0, 1, 2, ..., 997, 998, 999}");
         assert!(format!("{large:#}").contains(" 500, "));
+
+        let many_dimensions = Literal::from_vec(&[2; 16], vec![7u8; 1 << 16]).unwrap().to_string();
+        assert_eq!(many_dimensions.matches('7').count(), 1 << 10);
+        assert!(many_dimensions.ends_with(&", ...}".repeat(6)));
     }
 }

@@ -237,6 +237,7 @@ mod tests {
             error("'<f4'", "(2,)"),
             "the file is too short: f32[2] takes 8 bytes, but 3 remain"
         );
+        assert!(error("'<c16'", "(100000000000000,)").ends_with("but 3 remain"));
         assert!(error("'|O'", "(2,)").contains("NumPy type `|O`"));
         assert!(error("[('a', '<f4')]", "(2,)").contains("structured"));
         assert!(error("'<f4'", "(-2,)").contains("header is not valid"));

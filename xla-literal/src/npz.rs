@@ -20,8 +20,12 @@ pub fn read(source: impl Read + Seek) -> Result<Vec<(String, NpyArray)>, FileErr
             FileError::Format(format!("in `{}`: {error}", file_name.escape_debug()))
         };
         let array = npy::read(&mut entry).map_err(in_entry)?;
-        // The checksum is tested when the end of the entry is reached.
-        std::io::copy(&mut entry, &mut std::io::sink()).map_err(|error| in_entry(error.into()))?;
+        // Reaching the end tests the checksum. What follows an array could inflate without bound.
+        if entry.read(&mut [0]).map_err(|error| in_entry(error.into()))? > 0 {
+            return Err(in_entry(FileError::Format(
+                "there is more data than its shape takes".into(),
+            )));
+        }
         arrays.push((file_name.strip_suffix(".npy").unwrap_or(&file_name).to_owned(), array));
     }
     Ok(arrays)
@@ -71,5 +75,15 @@ mod tests {
         let data = file.get_ref().windows(8).position(|bytes| bytes == [0x55; 8]).unwrap();
         file.get_mut()[data] = 0;
         assert!(read(file).unwrap_err().to_string().starts_with("in `z.npy`"));
+    }
+
+    #[test]
+    fn nothing_is_inflated_past_an_array() {
+        let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+        archive.start_file("x.npy", SimpleFileOptions::default()).unwrap();
+        npy::write(&mut archive, &Literal::scalar(1u8)).unwrap();
+        archive.write_all(&[0; 100]).unwrap();
+        let error = read(archive.finish().unwrap()).unwrap_err();
+        assert_eq!(error.to_string(), "in `x.npy`: there is more data than its shape takes");
     }
 }

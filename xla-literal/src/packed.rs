@@ -82,17 +82,21 @@ impl<R: Read + Seek> PackedLiteralReader<R> {
 
 /// Reads the bytes of an array straight into their final place.
 pub(crate) fn read_bytes(source: &mut dyn Read, shape: &ArrayShape) -> Result<Bytes, FileError> {
-    let mut bytes = Bytes::zeroed(shape.byte_size())?;
+    /// How far to read on, to tell a false header from an array that is too large.
+    const PROBE: u64 = 1 << 24;
+    let wanted = shape.byte_size() as u64;
+    let too_short = |found| FileError::TooShort { shape: shape.clone().into(), wanted, found };
+    let mut bytes = match Bytes::zeroed(shape.byte_size()) {
+        Ok(bytes) => bytes,
+        Err(error) => {
+            let found = io::copy(&mut source.take(PROBE), &mut io::sink())?;
+            return Err(if found < wanted.min(PROBE) { too_short(found) } else { error.into() });
+        }
+    };
     let (buffer, mut found) = (bytes.make_mut()?, 0);
     while found < buffer.len() {
         match source.read(&mut buffer[found..]) {
-            Ok(0) => {
-                return Err(FileError::TooShort {
-                    shape: shape.clone().into(),
-                    wanted: buffer.len() as u64,
-                    found: found as u64,
-                });
-            }
+            Ok(0) => return Err(too_short(found as u64)),
             Ok(count) => found += count,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(error.into()),

@@ -156,12 +156,10 @@ fn set_attributes(proto: &mut HloInstructionProto, op: &Op, first_operand: Optio
                     .collect()
         }
         Op::Slice(ranges) => {
-            // No dimension is as long as the largest stride that the wire can carry.
-            let stride = |stride: usize| i64::try_from(stride).unwrap_or(i64::MAX);
             let ranges = ranges.iter().map(|d| SliceDimensions {
                 start: d.start as i64,
                 limit: d.limit as i64,
-                stride: stride(d.stride),
+                stride: d.stride as i64,
             });
             proto.slice_dimensions = ranges.collect();
         }

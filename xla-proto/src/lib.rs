@@ -12,7 +12,7 @@
 //! ```
 //!
 //! Invariants:
-//! - Decoding what was encoded gives an equal value.
+//! - Decoding what was encoded gives an equal value, but for attributes that cannot change a result.
 //! - A decoded module has passed the verifier. The forms of 2018 are upgraded on the way in.
 //! - No message makes a decoder panic, or allocate what its shapes claim before the data is there.
 //!
@@ -36,10 +36,16 @@ mod messages {
 pub use error::DecodeError;
 pub use export::encode_module;
 pub use import::decode_module;
-pub use literal::{
-    decode_literal, decode_literal_in_place, encode_literal, encode_literal_in_parts,
-};
-pub use shape::{decode_layout, decode_shape, decode_shape_with_layout, encode_shape};
-pub use wire::check_structure;
+pub use literal::{decode_literal, encode_literal};
+pub use shape::{decode_layout, decode_shape, encode_shape};
 pub use xla_hlo::{Module, parse};
-pub use xla_literal::{Bytes, Layout, Literal, Shape};
+pub use xla_literal::{Layout, Literal, Shape};
+
+// For `xla-rpc`.
+#[doc(hidden)]
+pub use {
+    literal::{decode_literal_in_place, encode_literal_in_parts},
+    shape::decode_shape_with_layout,
+    wire::check_structure,
+    xla_literal::Bytes,
+};

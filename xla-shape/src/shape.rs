@@ -73,6 +73,14 @@ impl Shape {
         }
     }
 
+    /// The length of [`subshapes`](Self::subshapes), in constant time.
+    pub fn subshape_count(&self) -> usize {
+        match self {
+            Self::Tuple(tuple) => 1 + tuple.nodes as usize,
+            Self::Array(_) | Self::Token => 1,
+        }
+    }
+
     /// The shape that `index` leads to.
     pub fn subshape(&self, index: &[usize]) -> Option<&Shape> {
         index.iter().try_fold(self, |shape, &element| shape.as_tuple()?.get(element))
@@ -235,7 +243,7 @@ mod tests {
         let leaves: Vec<_> =
             outer.leaves().iter().map(|(index, shape)| format!("{index} {shape}")).collect();
         assert_eq!(leaves, ["{0,0} token[]", "{0,2} s8[]", "{1} f32[]"]);
-        assert_eq!(outer.byte_size(), 5);
+        assert_eq!((outer.byte_size(), outer.subshape_count()), (5, outer.subshapes().len()));
     }
 
     #[test]

@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use xla_hlo::{ArrayShape, Dims, ElementKind, ElementType, Literal, Scalar};
 
+/// What the targets and configurations of a program's custom calls may come to. Each call gets a copy of its own.
+pub(crate) const MAX_CUSTOM_CALL_BYTES: usize = 1 << 26;
+
 /// Cheap to clone.
 #[derive(Clone, Debug)]
 pub(crate) enum Attribute {
@@ -11,7 +14,8 @@ pub(crate) enum Attribute {
     Number(Scalar, ElementType),
     /// A string, a symbol, or the name of an enumeration's member.
     Text(Arc<[u8]>),
-    List(Arc<[Attribute]>),
+    /// The items, and their [`depth`](Self::depth).
+    List(Arc<[Attribute]>, usize),
     Dictionary(Arc<Dictionary>),
     Tensor(Tensor),
     /// An optional attribute that is not given.
@@ -21,7 +25,10 @@ pub(crate) enum Attribute {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Dictionary(pub Vec<(Arc<str>, Attribute)>);
+pub(crate) struct Dictionary {
+    entries: Vec<(Arc<str>, Attribute)>,
+    depth: usize,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Tensor {
@@ -32,7 +39,7 @@ pub(crate) struct Tensor {
 
 impl Dictionary {
     pub fn find(&self, key: &str) -> Option<&Attribute> {
-        self.0
+        self.entries
             .iter()
             .find(|(name, _)| **name == *key)
             .map(|(_, value)| value)
@@ -40,7 +47,12 @@ impl Dictionary {
     }
 
     pub fn insert(&mut self, key: &str, value: Attribute) {
-        self.0.push((key.into(), value));
+        self.depth = self.depth.max(value.depth());
+        self.entries.push((key.into(), value));
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
     }
 }
 
@@ -69,6 +81,21 @@ impl Attribute {
         Self::Number(Scalar::Signed(value), ElementType::S64)
     }
 
+    pub fn list(items: impl Into<Arc<[Self]>>) -> Self {
+        let items = items.into();
+        let depth = items.iter().map(Self::depth).max().unwrap_or(0);
+        Self::List(items, depth)
+    }
+
+    /// The levels of lists and dictionaries. Shared parts let it exceed the depth at which they are read.
+    pub fn depth(&self) -> usize {
+        match self {
+            Self::List(_, depth) => 1 + depth,
+            Self::Dictionary(entries) => 1 + entries.depth,
+            _ => 0,
+        }
+    }
+
     pub fn word(word: &str) -> Self {
         Self::Text(word.as_bytes().into())
     }
@@ -94,7 +121,7 @@ impl Attribute {
     }
 
     pub fn as_list(&self) -> Option<&[Attribute]> {
-        if let Self::List(items) = self { Some(items) } else { None }
+        if let Self::List(items, _) = self { Some(items) } else { None }
     }
 
     pub fn as_dictionary(&self) -> Option<&Dictionary> {
@@ -118,7 +145,7 @@ impl Attribute {
                     .map(|value| value.as_integer()?.try_into().ok())
                     .collect()
             }
-            Self::List(items) => {
+            Self::List(items, _) => {
                 let leaves = items
                     .iter()
                     .flat_map(|item| item.as_list().unwrap_or(std::slice::from_ref(item)));
@@ -143,7 +170,6 @@ impl Attribute {
 
     /// `None` for a value with no text here, or one that shared parts make too long.
     fn write(&self, text: &mut String) -> Option<()> {
-        const MAX_LENGTH: usize = 1 << 24;
         match self {
             Self::Number(value, ElementType::Pred) => *text += &value.is_nonzero().to_string(),
             Self::Number(value, ty) => {
@@ -159,7 +185,7 @@ impl Attribute {
                 };
                 *text += &format!("\"{}\"", bytes.iter().map(escape).collect::<String>());
             }
-            Self::List(items) => {
+            Self::List(items, _) => {
                 text.push('[');
                 for (i, item) in items.iter().enumerate() {
                     *text += if i == 0 { "" } else { ", " };
@@ -169,7 +195,7 @@ impl Attribute {
             }
             Self::Dictionary(entries) => {
                 text.push('{');
-                for (i, (key, value)) in entries.0.iter().enumerate() {
+                for (i, (key, value)) in entries.entries.iter().enumerate() {
                     *text += &format!("{}{key} = ", if i == 0 { "" } else { ", " });
                     value.write(text)?;
                 }
@@ -186,7 +212,7 @@ impl Attribute {
             }
             Self::Absent | Self::Other => *text += "unit",
         }
-        (text.len() <= MAX_LENGTH).then_some(())
+        (text.len() <= MAX_CUSTOM_CALL_BYTES).then_some(())
     }
 }
 

@@ -9,6 +9,10 @@ use crate::attribute::{Attribute, Dictionary};
 /// How deeply regions, attributes, types and locations may nest.
 pub(crate) const MAX_NESTING: usize = 64;
 
+pub(crate) fn too_deep() -> String {
+    format!("nesting is deeper than the limit of {MAX_NESTING}")
+}
+
 /// What went wrong, at which byte of the input.
 #[derive(Debug)]
 pub(crate) struct Failure {
@@ -33,8 +37,10 @@ pub(crate) struct Operation {
     pub name: String,
     pub operands: Vec<ValueId>,
     pub results: Vec<(ValueId, Type)>,
-    /// Under VHLO's names, so dimension numbers are not grouped.
+    /// Under VHLO's names.
     pub attributes: Dictionary,
+    /// More attributes, which other operations may have too.
+    pub shared_attributes: Vec<Arc<Dictionary>>,
     pub regions: Vec<Region>,
     pub offset: usize,
     pub source: Option<Arc<Source>>,
@@ -77,7 +83,22 @@ impl Operation {
     }
 
     pub fn find(&self, key: &str) -> Option<&Attribute> {
-        self.attributes.find(key)
+        let mut shared = self.shared_attributes.iter();
+        self.attributes.find(key).or_else(|| shared.find_map(|group| group.find(key)))
+    }
+
+    /// Takes the members of `group`, if it is a dictionary, as attributes.
+    pub fn adopt(&mut self, group: Attribute) -> Result<()> {
+        /// Keeps the search for one quick, as any number of operations may share a group.
+        const MAX_MEMBERS: usize = 100;
+        let Attribute::Dictionary(group) = group else { return Ok(()) };
+        if group.len() > MAX_MEMBERS {
+            return Err(
+                self.fail(format!("there are more attributes than the limit of {MAX_MEMBERS}"))
+            );
+        }
+        self.shared_attributes.push(group);
+        Ok(())
     }
 
     /// The attribute `key` as `read` sees it, or `default` if there is none.

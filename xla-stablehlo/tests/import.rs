@@ -166,3 +166,24 @@ fn damaged_input_never_panics() {
             .for_each(|module| xla_hlo::verify(module).unwrap());
     }
 }
+
+#[test]
+fn aliases_do_not_get_round_the_limits() {
+    let error = |aliases: String, body: String| {
+        parse_text(&format!("{aliases}\nfunc.func @main() {{\n{body}return }}"))
+            .unwrap_err()
+            .to_string()
+    };
+    let chain: String = (1..100).map(|n| format!("#a{n} = [#a{}]\n", n - 1)).collect();
+    assert!(error(format!("#a0 = 1\n{chain}"), String::new()).contains("nesting is deeper"));
+
+    let call = |key: &str| format!("stablehlo.custom_call @f() {{{key} = #a}} : () -> ()\n");
+    let members: String = (0..101).map(|n| format!("k{n} = 1,")).collect();
+    assert!(
+        error(format!("#a = {{{members}}}"), call("dimension_numbers")).contains("limit of 100")
+    );
+    let long = format!("#a = \"{}\"", "x".repeat(1 << 16));
+    assert!(
+        error(long, call("backend_config").repeat(1 << 10)).contains("all custom calls are over")
+    );
+}

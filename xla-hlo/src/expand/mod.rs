@@ -43,6 +43,7 @@ pub fn expand_composites(module: &Module) -> Result<Module> {
 
 /// Like [`expand_composites`], but if the module draws, its entry gains a last parameter that seeds the stream: a
 /// `u64[2]`, of which zeros give the usual stream. The module must have no entry layout.
+#[doc(hidden)]
 pub fn expand_composites_with_seed(module: &Module) -> Result<Module> {
     expand_module(module, Role::SeededEntry)
 }

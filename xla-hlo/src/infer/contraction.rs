@@ -50,6 +50,8 @@ pub(super) fn convolution(
         batch_group_count: batch_groups,
         result_type,
     } = convolution;
+    // HLO text labels each with one digit.
+    require!(window.len() <= 10, "{} spatial dimensions are over the limit of 10", window.len());
     let rank = window.len() + 2;
     require!(
         input.rank() == rank && kernel.rank() == rank,

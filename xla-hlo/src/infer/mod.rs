@@ -26,6 +26,7 @@ pub struct InferError {
 
 impl InferError {
     /// An error about the op whose opcode is `op`.
+    #[doc(hidden)]
     pub fn new(op: &'static str, reason: impl ToString) -> Self {
         Self { op, reason: reason.to_string() }
     }

@@ -16,6 +16,7 @@ pub struct ParseError {
 
 impl ParseError {
     /// An error at byte `offset` of `text`.
+    #[doc(hidden)]
     pub fn new(text: &str, offset: usize, message: String) -> Self {
         /// Lines of HLO can be megabytes long.
         const CONTEXT: usize = 70;

@@ -96,6 +96,9 @@ impl<'a> Parser<'a> {
         let entry_layout =
             if cursor.eat_keyword("HloModule") { self.header(cursor)? } else { None };
         self.frames.read(cursor)?;
+        if cursor.peek().is_none() {
+            return Err(cursor.fail("the program is empty"));
+        }
         let (mut entry, mut last) = (None, None);
         while cursor.peek().is_some() {
             let at = *cursor;
@@ -105,14 +108,9 @@ impl<'a> Parser<'a> {
                 return Err(at.fail("a module has only one ENTRY"));
             }
         }
-        let (id, declared) =
-            entry.unwrap_or(last).ok_or_else(|| cursor.expected("a computation"))?;
-        let mut module = self.module;
-        if id != module.entry_id() {
-            let all = module;
-            module = all.without_computations();
-            module.import(&all, id);
-        }
+        let (id, declared) = entry.unwrap_or(last).expect("a computation was read");
+        let mut module =
+            if id == self.module.entry_id() { self.module } else { self.module.with_entry(id) };
         module.set_signature(entry_layout.unwrap_or(declared));
         check_module(&module).map_err(|reason| start.fail(reason))?;
         Ok(module)
@@ -262,7 +260,8 @@ impl<'a> Parser<'a> {
         if let Some(declared) = declared {
             let inferred = &scope.computation[id].shape;
             if !declared.is_compatible(inferred) {
-                return Err(start.fail(format!("`{name}` is declared as {declared}, but its operands and attributes give {inferred}")));
+                let found = format!("its operands and attributes give {inferred}");
+                return Err(start.fail(format!("`{name}` is declared as {declared}, but {found}")));
             }
             if !declared.is_row_major() {
                 scope.layouts.insert(id, declared);

@@ -49,9 +49,7 @@ pub fn decode_module(message: &[u8]) -> Result<Module> {
     };
     let mut module = importer.module;
     if entry != module.entry_id() {
-        let all = std::mem::replace(&mut module, Module::new(""));
-        module = all.without_computations();
-        module.import(&all, entry);
+        module = module.with_entry(entry);
     }
     let signature = proto.host_program_shape.as_ref().map_or(Ok(declared), import_signature)?;
     module.set_signature(signature);

@@ -16,8 +16,7 @@ pub(crate) fn run(module: &Module) -> Option<Module> {
         changed |= smaller.is_some();
         pruned.push(smaller.unwrap_or_else(|| computation.clone()));
     }
-    let mut reachable = module.without_computations();
-    reachable.import(&pruned, pruned.entry_id());
+    let reachable = pruned.with_entry(pruned.entry_id());
     (changed || reachable.len() < module.len()).then_some(reachable)
 }
 

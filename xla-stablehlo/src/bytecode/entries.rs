@@ -8,7 +8,9 @@ use xla_hlo::{Dims, ElementKind, Scalar, Shape, Source};
 
 use super::reader::Reader;
 use crate::attribute::{Attribute, Dictionary, Tensor};
-use crate::ir::{DYNAMIC_SHAPES, MAX_NESTING, QUANTISED_TYPES, Result, Type, location_text};
+use crate::ir::{
+    DYNAMIC_SHAPES, MAX_NESTING, QUANTISED_TYPES, Result, Type, location_text, too_deep,
+};
 
 /// VHLO's type codes.
 const ELEMENT_TYPES: &[(usize, ElementType)] = &[
@@ -174,6 +176,9 @@ impl<'a> Entries<'a> {
                 }
                 _ => Attribute::Other,
             };
+            if attribute.depth() > MAX_NESTING {
+                return Err(user.fail(too_deep()));
+            }
             self.attributes.insert(index, attribute);
         }
         Ok(self.attributes[&index].clone())
@@ -187,19 +192,22 @@ impl<'a> Entries<'a> {
     ) -> Result<Attribute> {
         Ok(match (dialect, reader.index()?) {
             ("vhlo", 1) | ("builtin", 0) => {
-                Attribute::List(reader.list(|reader| self.next_attribute(reader, depth))?.into())
+                Attribute::list(reader.list(|reader| self.next_attribute(reader, depth))?)
             }
             ("vhlo", 2) => Attribute::Number(Scalar::Pred(reader.varint()? != 0), Pred),
             ("vhlo", 6) | ("builtin", 1) => {
+                let mut entries = Dictionary::default();
                 let entry = |reader: &mut Reader<'a>| {
                     let key = self.next_attribute(reader, depth)?;
                     let key = key
                         .as_str()
                         .filter(|key| key.len() <= u8::MAX.into())
                         .ok_or_else(|| reader.fail("an attribute has an invalid name"))?;
-                    Ok((key.into(), self.next_attribute(reader, depth)?))
+                    entries.insert(key, self.next_attribute(reader, depth)?);
+                    Ok(())
                 };
-                Attribute::Dictionary(Arc::new(Dictionary(reader.list(entry)?)))
+                reader.list(entry)?;
+                Attribute::Dictionary(Arc::new(entries))
             }
             ("vhlo", 8 | 9) | ("builtin", 8) => match self.next_type(reader, depth)? {
                 Ok(Shape::Array(shape)) => {
@@ -296,7 +304,7 @@ fn open<'a>(
     depth: usize,
 ) -> Result<Encoded<'a>> {
     if depth > MAX_NESTING {
-        return Err(user.fail(format!("nesting is deeper than the limit of {MAX_NESTING}")));
+        return Err(user.fail(too_deep()));
     }
     user.lookup(table, index).copied()
 }

@@ -6,12 +6,15 @@ mod reader;
 
 use self::entries::Entries;
 use self::reader::Reader;
-use crate::ir::{Argument, MAX_NESTING, Operation, Region, Result, ValueId, short_name};
+use crate::ir::{Argument, MAX_NESTING, Operation, Region, Result, ValueId, short_name, too_deep};
 
 pub(crate) const MAGIC: &[u8] = b"ML\xefR";
 
 /// The newest version of StableHLO whose bytecode can be read. Every older one can be too.
 pub const NEWEST_VERSION: [u32; 3] = [1, 20, 0];
+
+const NOT_PORTABLE: &str = "this bytecode is not portable; write it with serialize_portable_artifact or jax.export, \
+    or save the module as text";
 
 /// The versions of the container that changed its encoding.
 mod since {
@@ -98,7 +101,10 @@ fn header(file: &mut Reader<'_>) -> Result<usize> {
         // A patch release adds nothing.
         if numbers.iter().take(2).gt(&NEWEST_VERSION[..2]) {
             let [major, minor, _] = NEWEST_VERSION;
-            return Err(producer.fail(format!("StableHLO {release:.20} is newer than {major}.{minor}, the newest that can be read; export for an older version")));
+            let newest = format!("{major}.{minor}, the newest that can be read");
+            return Err(producer.fail(format!(
+                "StableHLO {release:.20} is newer than {newest}; export for an older version"
+            )));
         }
     }
     Ok(version)
@@ -210,23 +216,19 @@ impl<'a> Tree<'a> {
         };
         let attribute_names = match dialect {
             "vhlo" => {
-                let (base, names) = properties::lookup(name).ok_or_else(|| op.fail(format!("operation vhlo.{name} is not supported")))?;
+                let (base, names) = properties::lookup(name)
+                    .ok_or_else(|| op.fail(format!("operation vhlo.{name} is not supported")))?;
                 op.name = base.into();
                 names
             }
-            "stablehlo" | "func" => return Err(op.fail("this bytecode is not portable; write it with serialize_portable_artifact or jax.export, or save the module as text")),
+            "stablehlo" | "func" => return Err(op.fail(NOT_PORTABLE)),
             _ => {
                 op.name = short_name(&format!("{dialect}.{name}")).into();
                 Vec::new()
             }
         };
         if parts & has::ATTRIBUTES != 0 {
-            op.attributes = self
-                .entries
-                .next_attribute(reader, 0)?
-                .as_dictionary()
-                .cloned()
-                .unwrap_or_default();
+            op.adopt(self.entries.next_attribute(reader, 0)?)?;
         }
         if parts & has::PROPERTIES != 0 {
             let mut properties = *reader.entry(&self.properties)?;
@@ -271,7 +273,7 @@ impl<'a> Tree<'a> {
 
     fn regions(&mut self, reader: &mut Reader<'a>, depth: usize) -> Result<Vec<Region>> {
         if depth > MAX_NESTING {
-            return Err(reader.fail(format!("nesting is deeper than the limit of {MAX_NESTING}")));
+            return Err(reader.fail(too_deep()));
         }
         let (count, is_isolated) = reader.flagged()?;
         let mut section = (is_isolated && self.version >= since::REGION_SECTIONS)

@@ -9,14 +9,17 @@ use super::Parser;
 use super::cursor::{Cursor, hex_byte};
 use super::types::element_type;
 use crate::attribute::{Attribute, Dictionary, Tensor};
-use crate::ir::Result;
+use crate::ir::{MAX_NESTING, Operation, Result, too_deep};
+
+const ELIDED: &str = "this constant's values were left out of the text; print the module with no limit on the size of \
+    constants, or save it as bytecode";
 
 /// Lifts the members of grouped dimension numbers up among an operation's attributes, where VHLO has them.
-pub(super) fn ungroup(attributes: &mut Dictionary) {
+pub(super) fn ungroup(op: &mut Operation) -> Result<()> {
     for key in ["dimension_numbers", "scatter_dimension_numbers", "dot_dimension_numbers"] {
-        let members = attributes.find(key).and_then(Attribute::as_dictionary).cloned();
-        attributes.0.extend(members.into_iter().flat_map(|members| members.0));
+        op.adopt(op.find(key).cloned().unwrap_or(Attribute::Absent))?;
     }
+    Ok(())
 }
 
 impl Parser<'_> {
@@ -43,6 +46,9 @@ impl Parser<'_> {
         if let Some(definition) = self.alias() {
             if !self.attribute_aliases.contains_key(&definition.offset) {
                 let value = self.elsewhere(definition, Self::attribute)?;
+                if value.depth() > MAX_NESTING {
+                    return Err(definition.fail(too_deep()));
+                }
                 self.attribute_aliases.insert(definition.offset, value);
             }
             return Ok(self.attribute_aliases[&definition.offset].clone());
@@ -52,7 +58,7 @@ impl Parser<'_> {
             Some('@') => {
                 self.cursor.expect("@").and_then(|()| Ok(Attribute::word(&self.cursor.name()?)))
             }
-            Some('[') => Ok(Attribute::List(self.list("[", "]", Self::attribute)?.into())),
+            Some('[') => Ok(Attribute::list(self.list("[", "]", Self::attribute)?)),
             Some('{') => self.dictionary("{", "}"),
             Some('#') => self.dialect_attribute(),
             Some('<') => self.cursor.skip_brackets().map(|()| Attribute::Other),
@@ -94,16 +100,23 @@ impl Parser<'_> {
         let start = self.cursor;
         match self.cursor.word() {
             "" => Err(start.expected("an attribute")),
-            word @ ("true" | "false") => Ok(Attribute::Number(Scalar::Pred(word == "true"), ElementType::Pred)),
+            word @ ("true" | "false") => {
+                Ok(Attribute::Number(Scalar::Pred(word == "true"), ElementType::Pred))
+            }
             "dense" => self.dense().map(Attribute::Tensor),
-            "dense_resource" => Err(start.fail("this constant's values were left out of the text; print the module with no limit on the size of constants, or save it as bytecode")),
+            "dense_resource" => Err(start.fail(ELIDED)),
             "array" => {
                 self.cursor.expect("<")?;
-                let ty = element_type(self.cursor.word()).ok_or_else(|| start.fail("this array's type is not supported"))?;
+                let ty = element_type(self.cursor.word())
+                    .ok_or_else(|| start.fail("this array's type is not supported"))?;
                 self.cursor.eat(":");
-                Ok(Attribute::List(self.list("", ">", |parser| Ok(Attribute::Number(parser.cursor.element(ty)?, ty)))?.into()))
+                let item =
+                    |parser: &mut Self| Ok(Attribute::Number(parser.cursor.element(ty)?, ty));
+                self.list("", ">", item).map(Attribute::list)
             }
-            word if self.cursor.at("<") || (word == "loc" && self.cursor.at("(")) => self.cursor.skip_brackets().map(|()| Attribute::Other),
+            word if self.cursor.at("<") || (word == "loc" && self.cursor.at("(")) => {
+                self.cursor.skip_brackets().map(|()| Attribute::Other)
+            }
             word => Ok(Attribute::word(word)),
         }
     }
@@ -155,9 +168,10 @@ impl Parser<'_> {
             for (label, role) in named {
                 into.insert(&format!("{array}_{role}_dimension"), position(label)?);
             }
-            let spatial =
-                (0..labels.len() - 2).map(|i| position(&i.to_string())).collect::<Result<_>>()?;
-            into.insert(&format!("{array}_spatial_dimensions"), Attribute::List(spatial));
+            let spatial = (0..labels.len() - 2)
+                .map(|i| position(&i.to_string()))
+                .collect::<Result<Vec<_>>>()?;
+            into.insert(&format!("{array}_spatial_dimensions"), Attribute::list(spatial));
         }
         Ok(())
     }

@@ -13,7 +13,9 @@ use xla_hlo::Source;
 
 use self::cursor::Cursor;
 use crate::attribute::{Attribute, Dictionary};
-use crate::ir::{Argument, MAX_NESTING, Operation, Region, Result, Type, ValueId, short_name};
+use crate::ir::{
+    Argument, MAX_NESTING, Operation, Region, Result, Type, ValueId, short_name, too_deep,
+};
 
 /// The top-level operations of `text`.
 pub(crate) fn parse(text: &str) -> Result<Vec<Operation>> {
@@ -91,9 +93,7 @@ impl<'a> Parser<'a> {
     /// Bounds recursion.
     fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth == MAX_NESTING {
-            return Err(self
-                .cursor
-                .fail(format!("nesting is deeper than the limit of {MAX_NESTING}")));
+            return Err(self.cursor.fail(too_deep()));
         }
         self.depth += 1;
         let value = read(self);
@@ -186,7 +186,7 @@ impl<'a> Parser<'a> {
                 op.fail(format!("{name} has {} result types, but {count} names", types.len()))
             );
         }
-        attributes::ungroup(&mut op.attributes);
+        attributes::ungroup(&mut op)?;
         op.source = self.trailing_location()?;
         op.results = (self.value_count..).zip(types).collect();
         for (name, count) in names {
@@ -276,7 +276,7 @@ impl<'a> Parser<'a> {
         op.attributes.insert("sym_name", Attribute::word(&self.cursor.name()?));
         let (arguments, attributes): (Vec<_>, Vec<_>) =
             self.list("(", ")", Self::argument)?.into_iter().unzip();
-        op.attributes.insert("arg_attrs", Attribute::List(attributes.into()));
+        op.attributes.insert("arg_attrs", Attribute::list(attributes));
         if self.cursor.eat("->") {
             let result = |parser: &mut Self| {
                 let ty = parser.value_type()?;

@@ -85,7 +85,7 @@ impl Parser<'_> {
                 self.pair(op, key)?;
             } else {
                 let value = match self.attribute_value(false)? {
-                    Attribute::List(items) if items.len() == 1 => items[0].clone(),
+                    Attribute::List(items, _) if items.len() == 1 => items[0].clone(),
                     value => value,
                 };
                 op.attributes.insert(attribute_name(&op.name, &bare.to_string()), value);
@@ -142,7 +142,7 @@ impl Parser<'_> {
         for (i, key) in ["start_indices", "limit_indices", "strides"].into_iter().enumerate() {
             op.attributes.insert(
                 key,
-                Attribute::List(ranges.iter().map(|range| range[i].clone()).collect()),
+                Attribute::list(ranges.iter().map(|range| range[i].clone()).collect::<Vec<_>>()),
             );
         }
         Ok(())

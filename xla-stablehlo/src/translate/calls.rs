@@ -6,8 +6,8 @@ use xla_hlo::{CustomCall, InstrId, Op, Shape, UnaryOp};
 
 use super::Site;
 use super::elementwise::unary_op;
-use crate::attribute::Attribute;
-use crate::ir::Result;
+use crate::attribute::{Attribute, MAX_CUSTOM_CALL_BYTES};
+use crate::ir::{Operation, Result};
 
 impl Site<'_, '_> {
     /// Calls the function that the attribute `key` names.
@@ -55,13 +55,9 @@ impl Site<'_, '_> {
         let op = self.op;
         let comparator =
             op.get("called_computations", |names| names.as_list()?.first()?.as_str())?;
-        let key = if op.find("mhlo.backend_config").is_some() {
-            "mhlo.backend_config"
-        } else {
-            "backend_config"
-        };
-        let dimension =
-            op.get(key, |config| config.as_dictionary()?.find("reduction_dim")?.as_size())?;
+        let dimension = op.get(config_key(op), |config| {
+            config.as_dictionary()?.find("reduction_dim")?.as_size()
+        })?;
         let comparator = self.translator.function(comparator, op)?;
         self.operands.truncate(op.results.len());
         let sorted = self.apply(Op::Sort { dimension, comparator })?;
@@ -79,18 +75,25 @@ impl Site<'_, '_> {
             [shape] => shape.clone(),
             shapes => Shape::tuple(shapes.iter().cloned()).map_err(|error| self.fail(error))?,
         };
-        let key = if op.find("mhlo.backend_config").is_some() {
-            "mhlo.backend_config"
-        } else {
-            "backend_config"
-        };
         let call = CustomCall {
             target: target.into(),
             shape,
-            backend_config: op.get_or(key, Vec::new(), Attribute::as_backend_config)?,
+            backend_config: op.get_or(config_key(op), Vec::new(), Attribute::as_backend_config)?,
             has_side_effect: op.get_or("has_side_effect", false, Attribute::as_bool)?,
         };
+        self.translator.custom_call_bytes += call.target.len() + call.backend_config.len();
+        if self.translator.custom_call_bytes > MAX_CUSTOM_CALL_BYTES {
+            let limit = format!("the limit of {MAX_CUSTOM_CALL_BYTES} bytes");
+            return Err(
+                self.fail(format!("the configurations of all custom calls are over {limit}"))
+            );
+        }
         let result = self.apply(Op::CustomCall(Arc::new(call)))?;
         self.results(result)
     }
+}
+
+/// JAX puts a dictionary under the first name, as the second once held only strings.
+fn config_key(op: &Operation) -> &'static str {
+    if op.find("mhlo.backend_config").is_some() { "mhlo.backend_config" } else { "backend_config" }
 }

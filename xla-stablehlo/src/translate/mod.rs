@@ -35,6 +35,7 @@ pub(crate) fn module(operations: &[Operation]) -> Result<Module> {
         functions: FxHashMap::default(),
         translated: FxHashMap::default(),
         decompositions: FxHashMap::default(),
+        custom_call_bytes: 0,
         depth: 0,
     };
     for function in body.iter().filter(|op| op.name != "sdy.mesh") {
@@ -110,6 +111,7 @@ struct Translator<'p> {
     translated: FxHashMap<&'p str, ComputationId>,
     /// The computation for each CHLO op and operand shapes that has been met.
     decompositions: FxHashMap<(&'p str, Vec<ArrayShape>), ComputationId>,
+    custom_call_bytes: usize,
     depth: usize,
 }
 
@@ -323,7 +325,8 @@ impl<'p> Site<'_, 'p> {
         for (declared, &result) in declared.iter().zip(&results) {
             let inferred = &self.body.computation[result].shape;
             if inferred != declared {
-                return Err(self.fail(format!("a result is declared as {declared}, but the operands and attributes give {inferred}")));
+                let found = format!("the operands and attributes give {inferred}");
+                return Err(self.fail(format!("a result is declared as {declared}, but {found}")));
             }
         }
         self.body.values.extend(op.results.iter().map(|&(id, _)| id).zip(results));
