@@ -7,6 +7,8 @@ mod compiler;
 mod graph;
 mod inputs;
 mod names;
+#[cfg(target_os = "linux")]
+mod memory;
 mod opt;
 mod outputs;
 mod profile;
@@ -66,6 +68,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    memory::guard();
     let Cli { command, compiler } = Cli::parse();
     let outcome = match command {
         Command::Run(args) => run::main(&args, &compiler),

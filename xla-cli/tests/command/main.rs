@@ -2,6 +2,8 @@
 
 mod files;
 mod inside;
+#[cfg(target_os = "linux")]
+mod limits;
 mod serve;
 
 use std::fs::File;
