@@ -34,7 +34,7 @@ impl Display for Module {
                 if id == self.entry_id() { "ENTRY " } else { "" },
                 names[id.index()]
             )?;
-            write_instructions(f, computation, &names, "  ")?;
+            write_instructions(f, computation, &names)?;
             f.write_char('}')?;
         }
         f.write_char('\n')
@@ -42,14 +42,8 @@ impl Display for Module {
 }
 
 impl Module {
-    /// The instructions of one computation, a line each. The flag `{:#}` leaves out metadata.
-    #[doc(hidden)]
-    pub fn display_instructions(&self, id: ComputationId) -> impl Display {
-        fmt::from_fn(move |f| write_instructions(f, &self[id], &self.computation_names(), ""))
-    }
-
     /// The unique name that the text gives each computation, by id.
-    fn computation_names(&self) -> Vec<String> {
+    pub fn computation_names(&self) -> Vec<String> {
         unique(self.iter().map(|(_, computation)| identifier(&computation.name)).collect())
     }
 }
@@ -101,7 +95,6 @@ fn write_instructions(
     f: &mut Formatter<'_>,
     computation: &Computation,
     callees: &[String],
-    indent: &str,
 ) -> fmt::Result {
     let names = computation.instruction_names();
     // Invalid modules are printed too, to show what is wrong with them.
@@ -110,7 +103,7 @@ fn write_instructions(
     };
     for (id, instr) in computation.iter() {
         let root = if id == computation.root() { "ROOT " } else { "" };
-        write!(f, "{indent}{root}{} = {} {}(", names[id.index()], instr.shape, instr.op.name())?;
+        write!(f, "  {root}{} = {} {}(", names[id.index()], instr.shape, instr.op.name())?;
         match &instr.op {
             Op::Parameter { index, .. } => write!(f, "{index})"),
             Op::Constant(literal) => write!(f, "{})", literal.display_elements()),

@@ -70,6 +70,11 @@ fn read_from(source: &mut dyn Read) -> Result<NpyArray, FileError> {
             "the array has a structured NumPy type; save each field as an array of its own".into(),
         ));
     };
+    if descr == "|O" {
+        return Err(FileError::Format(
+            "the array holds pickled Python objects, such as a dict; save each array under its own name".into(),
+        ));
+    }
     let Some((ty, is_void)) = element_type(descr.trim_start_matches(['<', '>', '|', '='])) else {
         return Err(FileError::Format(format!(
             "NumPy type `{:.20}` is not a boolean, integer, float or complex type of XLA's",
@@ -238,7 +243,8 @@ mod tests {
             "the file is too short: f32[2] takes 8 bytes, but 3 remain"
         );
         assert!(error("'<c16'", "(100000000000000,)").ends_with("but 3 remain"));
-        assert!(error("'|O'", "(2,)").contains("NumPy type `|O`"));
+        assert!(error("'|O'", "(2,)").contains("pickled Python objects"));
+        assert!(error("'<U3'", "(2,)").contains("NumPy type `<U3`"));
         assert!(error("[('a', '<f4')]", "(2,)").contains("structured"));
         assert!(error("'<f4'", "(-2,)").contains("header is not valid"));
         assert!(error("'<f4'", "(4294967296, 4294967296)").contains("over the limit"));

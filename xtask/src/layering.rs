@@ -23,6 +23,7 @@ const ORDER: &[&str] = &[
     "xla-cli",
     "xla-tests",
     "gpt2",
+    "xla-fuzz",
     "xtask",
 ];
 

@@ -1,5 +1,6 @@
 //! `cargo xtask`: the commands that check the workspace.
 
+mod fuzz_parser;
 mod jax;
 mod layering;
 mod python;
@@ -23,12 +24,17 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
   jax-tests DIR [FILES]
                       Run test files of the JAX checkout in DIR on the plugin
   fuzz [ARGS]         Compare the CPU backend with the evaluator on random programs; try --help
+  fuzz-parser hlo|mlir|mlirbc|pb|npy [ARGS]
+                      Fuzz a parser for ten minutes; ARGS go to libFuzzer, which needs a C++ compiler
   interop             Drive `xla serve` from grpcio, with XLA's own descriptors (downloads 175 MB)
 
 `test-all`, `fuzz` and plain `lint` need only Rust. The rest make a Python environment under target/.
 `conformance` records its cases on first use, unless it is given --cases DIR.";
 
 fn main() -> ExitCode {
+    if let Some(status) = fuzz_parser::wrap_rustc() {
+        return status;
+    }
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     let outcome = match arguments.as_slice() {
@@ -44,6 +50,7 @@ fn main() -> ExitCode {
         ["fuzz", rest @ ..] => {
             run(cargo("run --release --package xla-tests --bin fuzz --").args(rest))
         }
+        ["fuzz-parser", parser, rest @ ..] => fuzz_parser::fuzz(parser, rest),
         ["interop", rest @ ..] => interop(rest),
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
@@ -66,7 +73,9 @@ fn lint_rust(options: &[&str]) -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     run(cargo("clippy --release --workspace --all-targets")
         .args(options)
-        .args(["--", "-D", "warnings"]))?;
+        .args(["--", "-D", "warnings"])
+        // Nothing is linked, so libFuzzer need not be built.
+        .env("CUSTOM_LIBFUZZER_PATH", root().join("Cargo.toml")))?;
     run(cargo("doc --release --workspace --lib --no-deps")
         .args(options)
         .env("RUSTDOCFLAGS", "-D warnings"))
