@@ -6,9 +6,9 @@ mod check;
 mod compiler;
 mod graph;
 mod inputs;
-mod names;
 #[cfg(target_os = "linux")]
 mod memory;
+mod names;
 mod opt;
 mod outputs;
 mod profile;
