@@ -14,3 +14,7 @@ mod tests;
 
 pub use generate::{Generator, Options};
 pub use model::{Config, Gpt2};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/builder.md")]
+struct Manual;
