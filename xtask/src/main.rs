@@ -28,7 +28,8 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
                       Fuzz a parser for ten minutes; ARGS go to libFuzzer, which needs a C++ compiler
   interop             Drive `xla serve` from grpcio, with XLA's own descriptors (downloads 175 MB)
 
-`test-all`, `fuzz` and plain `lint` need only Rust. The rest make a Python environment under target/.
+`test-all`, `fuzz` and plain `lint` need only Rust, and `fuzz-parser` a C++ compiler too.
+The rest make a Python environment under target/.
 `conformance` records its cases on first use, unless it is given --cases DIR.";
 
 fn main() -> ExitCode {

@@ -114,7 +114,7 @@ fn run_prints_or_saves_on_either_backend() {
 
 #[test]
 fn the_shipped_model_reads_its_ten_digits() {
-    let (desk, folder) = (Desk::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/../models/digits"));
+    let (desk, folder) = (Desk::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/digits"));
     for name in ["model.hlo", "inputs.npz"] {
         desk.write(name, std::fs::read(format!("{folder}/{name}")).unwrap());
     }
