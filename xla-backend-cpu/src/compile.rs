@@ -73,8 +73,9 @@ fn emitter(compilation: &Compilation<'_>) -> Result<Emitter> {
         None => Ok(Emitter::default()),
         Some("avx2") => Ok(Emitter::Avx2),
         Some("portable") => Ok(Emitter::Portable),
+        Some("sse") => Ok(Emitter::Sse),
         Some(other) => Err(Error::invalid_argument(format_args!(
-            "there is no emitter `{other}`; choose avx2 or portable"
+            "there is no emitter `{other}`; choose avx2, portable or sse"
         ))),
     }
 }

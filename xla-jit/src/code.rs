@@ -20,7 +20,7 @@ enum Assembler {
     Portable(Box<crate::portable::Assembler>),
 }
 
-/// A way to make machine code. Both give the same results.
+/// A way to make machine code. All give the same results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Emitter {
@@ -28,6 +28,8 @@ pub enum Emitter {
     Avx2,
     /// For any 64-bit CPU that Cranelift knows. On x86-64 it takes the feature `portable`.
     Portable,
+    /// `Portable` as it is on an x86-64 CPU without AVX. It lets a newer one test that code.
+    Sse,
 }
 
 impl Default for Emitter {
@@ -66,9 +68,13 @@ impl Compiler {
                 return Err(Error::UnsupportedCpu("it is not x86-64 Unix with AVX2, FMA and F16C"));
             }
             #[cfg(portable)]
-            Emitter::Portable => Assembler::Portable(Box::new(crate::portable::Assembler::new()?)),
+            Emitter::Portable | Emitter::Sse => {
+                let without =
+                    if emitter == Emitter::Sse { crate::portable::AFTER_SSE } else { &[] };
+                Assembler::Portable(Box::new(crate::portable::Assembler::new(without)?))
+            }
             #[cfg(not(portable))]
-            Emitter::Portable => {
+            Emitter::Portable | Emitter::Sse => {
                 return Err(Error::UnsupportedCpu("this build lacks the cargo feature `portable`"));
             }
         };

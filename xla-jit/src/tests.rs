@@ -3,8 +3,8 @@
 
 use crate::{Address, Builder, Compiler, Emitter, Error, Lane, MAX_LANES, Memory, Value};
 
-/// Builds a function of two pointers, and runs it on `input` and `output`. Where there are two
-/// emitters, they must agree.
+/// Builds a function of two pointers, and runs it on `input` and `output`. Where there are
+/// several emitters, they must agree.
 fn run<I, O: Clone + PartialEq + std::fmt::Debug>(
     input: &[I],
     output: &mut [O],
@@ -20,11 +20,14 @@ fn run<I, O: Clone + PartialEq + std::fmt::Debug>(
         // SAFETY: each test's function stays inside the slices that it passes.
         unsafe { compiler.finish().unwrap().call(id, arguments) };
     };
-    let mut other = output.to_vec();
+    let before = output.to_vec();
     run_with(Emitter::default(), output);
-    if cfg!(portable) {
-        run_with(Emitter::Portable, &mut other);
-        assert_eq!(output.iter().zip(&other).find(|(a, b)| a != b), None);
+    if cfg!(all(portable, target_arch = "x86_64")) {
+        for emitter in [Emitter::Portable, Emitter::Sse] {
+            let mut other = before.clone();
+            run_with(emitter, &mut other);
+            assert_eq!(output.iter().zip(&other).find(|(a, b)| a != b), None, "{emitter:?}");
+        }
     }
 }
 
@@ -138,6 +141,20 @@ fn two_vectors_of_every_length_interleave() {
     }
     check::<u32>(Lane::I32);
     check::<u64>(Lane::I64);
+}
+
+#[test]
+fn floats_are_compared_straight_from_any_address() {
+    let input = [-1.0f32, 2.0, -3.0, 4.0, 5.0, -6.0, 7.0];
+    for first in 0..4 {
+        let mut output = [0i32; 4];
+        run(&input, &mut output, |from, to| {
+            let b = from.builder();
+            let x = b.load(Address::new(from, Lane::F32.into()).offset(first as i64), 4);
+            b.store(Address::new(to, Lane::I32.into()), x.gt(0).bits());
+        });
+        assert_eq!(output, std::array::from_fn(|i| -i32::from(input[first + i] > 0.0)));
+    }
 }
 
 #[test]

@@ -31,12 +31,20 @@ impl Translator<'_> {
                     Comparison::Lt => FloatCC::LessThan,
                     Comparison::Le => FloatCC::LessThanOrEqual,
                 };
+                let [a, b] = [a, b].map(|x| self.in_register(x, lane));
                 self.at.ins().fcmp(condition, a, b)
             }
             Op::Compare(comparison) => self.at.ins().icmp(integer_condition(comparison), a, b),
             Op::Select => self.select(a, b, c),
             _ => self.bitcast(a, part_type(inst.ty.lane())),
         }
+    }
+
+    /// Without AVX, Cranelift would fold an unaligned load into `cmpps`, which faults on one. It
+    /// does not look through casts, and they cost nothing.
+    fn in_register(&mut self, x: Value, lane: Lane) -> Value {
+        let bits = self.bitcast(x, part_type(lane.integer()));
+        self.bitcast(bits, part_type(lane))
     }
 
     fn float_binary(&mut self, op: Binary, lane: Lane, a: Value, b: Value) -> Value {

@@ -18,6 +18,18 @@ use cranelift_codegen::{Context, FinalizedRelocTarget};
 
 use crate::{Error, Function};
 
+/// The vector extensions of x86 that came after SSE.
+pub(crate) const AFTER_SSE: &[&str] = &[
+    "has_avx",
+    "has_avx2",
+    "has_fma",
+    "has_avx512f",
+    "has_avx512vl",
+    "has_avx512dq",
+    "has_avx512bitalg",
+    "has_avx512vbmi",
+];
+
 pub(crate) struct Assembler {
     isa: OwnedTargetIsa,
     context: Context,
@@ -25,7 +37,8 @@ pub(crate) struct Assembler {
 }
 
 impl Assembler {
-    pub fn new() -> Result<Self, Error> {
+    /// It uses all that this CPU has, apart from the settings of Cranelift that `without` names.
+    pub fn new(without: &[&str]) -> Result<Self, Error> {
         let mut flags = settings::builder();
         let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
         // The builder has already shared and hoisted what it can.
@@ -38,7 +51,10 @@ impl Assembler {
         for (name, value) in options {
             flags.set(name, value).map_err(failure)?;
         }
-        let isa = cranelift_native::builder().map_err(Error::UnsupportedCpu)?;
+        let mut isa = cranelift_native::builder().map_err(Error::UnsupportedCpu)?;
+        for name in without {
+            isa.set(name, "false").map_err(|_| Error::UnsupportedCpu("it is not x86-64"))?;
+        }
         let isa = isa.finish(settings::Flags::new(flags)).map_err(failure)?;
         if isa.pointer_bits() != 64 || cfg!(target_endian = "big") {
             return Err(Error::UnsupportedCpu("it takes a 64-bit, little-endian CPU"));
