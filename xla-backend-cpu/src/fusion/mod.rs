@@ -167,7 +167,7 @@ impl Fuser<'_> {
         match node.kind {
             // Once the loops are cut at its borders, a pad is only a view.
             Kind::Pad(_) => copies <= MOST_COPIES && uses.iter().all(|each| each.is_regular),
-            Kind::Concatenate(_) | Kind::Overlay => {
+            Kind::Concatenate(..) | Kind::Overlay => {
                 repeats_no_work && uses.iter().all(|each| each.is_regular)
             }
             _ => {
@@ -187,7 +187,7 @@ impl Fuser<'_> {
     fn is_pointwise(&self, id: NodeId) -> bool {
         match self.graph[id].kind {
             Kind::Fold(_) => self.graph.is_unrolled(id),
-            Kind::Concatenate(_) => self.graph[id].operands.len() <= WIDEST_INLINED,
+            Kind::Concatenate(..) => self.graph[id].operands.len() <= WIDEST_INLINED,
             Kind::Update | Kind::Scatter(..) => false,
             _ => true,
         }
@@ -230,7 +230,7 @@ impl Fuser<'_> {
         }
         self.graph.overwritten(id).iter().for_each(|&target| self.need_buffer(target, id.as_u32()));
         let node = &self.graph[id];
-        let is_regular = is_pointwise || matches!(node.kind, Kind::Concatenate(_) | Kind::Update);
+        let is_regular = is_pointwise || matches!(node.kind, Kind::Concatenate(..) | Kind::Update);
         self.pass_on(
             id,
             Use {
@@ -256,7 +256,7 @@ impl Fuser<'_> {
             let count = self.graph[operand].count();
             let mut next = Use { depth: from.depth + 1, ..from };
             match &node.kind {
-                Kind::Concatenate(_) | Kind::Pad(_) | Kind::Overlay => {
+                Kind::Concatenate(..) | Kind::Pad(_) | Kind::Overlay => {
                     next.elements =
                         (from.elements as u128 * count as u128 / node.count() as u128) as usize;
                 }

@@ -56,7 +56,8 @@ pub(crate) enum Kind {
     Reverse(Dims),
     Slice(Arc<[SliceDim]>),
     DynamicSlice,
-    Concatenate(usize),
+    /// The dimension, and where along it each operand ends.
+    Concatenate(usize, Arc<[i64]>),
     Pad(Arc<[PadDim]>),
     Gather(Arc<Gather>),
     /// A `dynamic-update-slice` that computes every element of its result afresh.

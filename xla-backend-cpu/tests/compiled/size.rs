@@ -1,6 +1,7 @@
 use std::fmt::Write;
 
 use xla_backend_cpu::{Literal, client, parse};
+use xla_builder::{ElementType, XlaBuilder};
 
 /// Runs a program on a thread with the smallest stack that Rust gives one by default.
 fn run_on_small_stack(text: String, argument: Literal) -> Literal {
@@ -29,4 +30,14 @@ fn loops_nested_as_deep_as_the_verifier_allows_fit_the_stack() {
             .unwrap();
     }
     assert_eq!(run_on_small_stack(text, Literal::scalar(7)).as_slice::<i32>().unwrap(), [1000]);
+}
+
+#[test]
+fn a_concatenation_may_have_thousands_of_operands_and_empty_ones() {
+    let b = XlaBuilder::new("wide");
+    let x = b.parameter("x", ElementType::S32, &[2]);
+    let parts: Vec<_> = (0..6000).map(|i| x.slice_axis(0, 0..i % 3)).collect();
+    let module = b.build(b.concatenate(&parts, 0)).unwrap();
+    let result = client().run(&module, &[Literal::vector(&[7, 8])]).unwrap();
+    assert_eq!(result.as_slice::<i32>().unwrap(), [7, 7, 8].repeat(2000));
 }

@@ -216,7 +216,13 @@ impl Importer<'_> {
             Op::Reverse(dimensions) => Kind::Reverse(dimensions.clone()),
             Op::Slice(ranges) => Kind::Slice(Arc::clone(ranges)),
             Op::DynamicSlice(_) => Kind::DynamicSlice,
-            Op::Concatenate(dimension) => Kind::Concatenate(*dimension),
+            Op::Concatenate(dimension) => {
+                let ends = operands.iter().scan(0, |end, &operand| {
+                    *end += self.graph[operand].dims()[*dimension] as i64;
+                    Some(*end)
+                });
+                Kind::Concatenate(*dimension, ends.collect())
+            }
             Op::Pad(padding) => Kind::Pad(Arc::clone(padding)),
             // A slice may be empty along a collapsed dimension, and so be cut from nothing.
             Op::Gather(_) if self.graph[operands[0]].count() == 0 => Kind::Splat(0),

@@ -64,8 +64,8 @@ impl Expander<'_> {
                 return Ok(self.position(indices.swap_remove(*dimension), node.ty()));
             }
             Kind::Fold(fold) => return Ok(self.unrolled(scope, id, fold, &indices)?[0]),
-            Kind::Concatenate(dimension) => {
-                return self.concatenated(scope, &node.operands, *dimension, indices);
+            Kind::Concatenate(dimension, ends) => {
+                return self.concatenated(scope, &node.operands, *dimension, ends, indices);
             }
             Kind::Overlay => return self.overlaid(scope, id, place, indices),
             Kind::Pad(padding) => {
@@ -139,19 +139,20 @@ impl Expander<'_> {
         scope: Scope<'_>,
         operands: &[NodeId],
         dimension: usize,
+        ends: &[i64],
         mut indices: Indices,
     ) -> Attempt<ExprId> {
         let along = indices[dimension].clone();
         let (low, high) = self.piece.range(&along);
-        let mut reached = Vec::new();
-        let mut start = 0;
-        for &operand in operands {
-            let size = scope.graph[operand].dims()[dimension] as i64;
-            if size > 0 && start + size > low && start <= high {
-                reached.push((operand, start, size));
-            }
-            start += size;
-        }
+        let span = |number: usize| {
+            let size = scope.graph[operands[number]].dims()[dimension] as i64;
+            (operands[number], ends[number] - size, size)
+        };
+        let from_low = (ends.partition_point(|&end| end <= low)..ends.len()).map(span);
+        let reached: Vec<_> = from_low
+            .take_while(|&(_, start, _)| start <= high)
+            .filter(|&(.., size)| size > 0)
+            .collect();
         let borders: Vec<_> = reached[1..].iter().map(|&(_, start, _)| start).collect();
         self.cut_at_borders(&along, &borders)?;
         let mut result = None;

@@ -39,7 +39,7 @@ pub(crate) fn expand(
     fast_math: bool,
 ) -> Result<Nest> {
     let mut spare_pieces = (PIECE_BUDGET / size.max(1)).min(MOST_PIECES);
-    if let Kind::Concatenate(_) = graph[roots[0]].kind {
+    if let Kind::Concatenate(..) = graph[roots[0]].kind {
         spare_pieces += graph[roots[0]].operands.len();
     }
     let mut inputs = IndexSet::default();
