@@ -7,6 +7,7 @@ pub const MAX_LANES: usize = 32;
 
 /// What one lane of a vector holds. Narrower elements are widened as they are loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Lane {
     /// A 32-bit integer, signed or not.
     I32,

@@ -1,18 +1,17 @@
-//! Emits a piece's expressions and indices for one vector of points.
+//! Emits a piece's expressions, loads and stores for one vector of points.
 
-use cranelift_entity::{EntityRef, SecondaryMap};
+mod indices;
+mod prefetch;
+
+use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 use xla_jit::{Address, Builder, Lane, MAX_LANES, Memory, Value};
 use xla_shape::ElementType;
 
 use super::element::{Element, memory_of};
 use super::held::{Words, Written};
-use super::transpose::{Staged, TILE};
-use crate::nest::{Affine, Atom, AtomId, Expr, ExprId, Loop, Piece};
-
-const LARGE_TABLE_BYTES: i64 = 256 << 10;
-/// How far ahead rows are prefetched.
-const PREFETCH_BYTES: i64 = 2048;
+use super::transpose::Staged;
+use crate::nest::{Affine, Expr, ExprId, Loop, Piece};
 
 /// Where a nest's arrays are.
 #[derive(Clone)]
@@ -215,60 +214,9 @@ impl<'a, 'b> Point<'a, 'b> {
         })
     }
 
-    fn prefetch(&mut self, base: Value<'b>, index: &Affine, ty: ElementType) {
-        if let Some(var) = self.across.filter(|&var| self.piece.step(index, var) == Some(1)) {
-            let words = self.spans[var].extent as usize * if ty.is_complex() { 2 } else { 1 };
-            self.b.prefetch(self.address(base, index, ty).0, words);
-        }
-    }
-
-    /// A transposition's tiles cut rows into runs too short for the CPU to notice.
-    fn prefetch_next_tile(&mut self, base: Value<'b>, index: &Affine, ty: ElementType) {
-        if !self.operands.staged.is_empty() {
-            self.prefetch(base, &(index.clone() + TILE.1), ty);
-        }
-    }
-
-    /// The CPU cannot foresee which rows of a large table a gather or a scatter will touch, but its
-    /// indices tell.
-    fn prefetch_later_row(&self, base: Value<'b>, index: &Affine, ty: ElementType) {
-        let piece = self.piece;
-        let picked = index
-            .terms
-            .iter()
-            .map(|term| &piece.atoms[term.0])
-            .filter(|info| info.atom != Atom::Var);
-        let picking = picked.fold(0, |vars, info| vars | info.vars);
-        let Some(row) = piece.moving_vars().rfind(|var| picking >> var & 1 == 1) else { return };
-        let Some(across) = self
-            .across
-            .filter(|_| piece.range(index).1 * ty.byte_size() as i64 >= LARGE_TABLE_BYTES)
-        else {
-            return;
-        };
-        let lead = (PREFETCH_BYTES / (piece.vars[across].0 * ty.byte_size() as i64)).clamp(1, 16);
-        let mut spans = self.spans.to_vec();
-        spans[row].start = (spans[row].start + lead).min(spans[row].last);
-        let mut later = Point {
-            spans: &spans,
-            is_ahead: true,
-            ..Point::new(self.b, piece, self.operands, self.spans, self.across, &self.accumulators)
-        };
-        later.prefetch(base, index, ty);
-    }
-
     fn held(&self, input: usize, index: &Affine, ty: ElementType) -> Option<Value<'b>> {
         let word = self.operands.held[input].as_ref()?.get(self.known_position(index)?, ty)?;
         Some(word.bitcast(memory_of(ty).lane()))
-    }
-
-    /// The value of an index, if it is a constant here.
-    fn known_position(&self, index: &Affine) -> Option<usize> {
-        let position = index.terms.iter().try_fold(index.constant, |sum, &(atom, factor)| {
-            let span = self.spans.get(atom.index()).filter(|span| span.extent == 1)?;
-            Some(sum + span.start.as_constant()? as i64 * factor)
-        });
-        position?.try_into().ok()
     }
 
     /// What an output holds now.
@@ -278,138 +226,8 @@ impl<'a, 'b> Point<'a, 'b> {
         Element::from_memory(ty, |part| self.b.load_now(at.offset(part), lanes))
     }
 
-    /// Where an index points: an address and the lanes that differ, plus each lane's distance from
-    /// it if they are not evenly spaced.
-    pub fn address(
-        &mut self,
-        base: Value<'b>,
-        index: &Affine,
-        ty: ElementType,
-    ) -> (Address<'b>, usize, Option<Value<'b>>) {
-        let words = if ty.is_complex() { 2 } else { 1 };
-        let step = self.across.map_or(Some(0), |var| self.piece.step(index, var));
-        let (mut uniform, mut varying) = (index.clone(), Affine::default());
-        if step.is_none() {
-            (varying.terms, uniform.terms) =
-                index.terms.iter().copied().partition(|term| self.atom_varies(term.0));
-        }
-        let mut at = Address::new(base, memory_of(ty)).offset(uniform.constant * words);
-        for (value, factor) in self.scalar_terms(&uniform) {
-            at = at.indexed(value, factor * words);
-        }
-        match (step, self.across) {
-            (None, _) => {
-                let distances = &varying * words;
-                (at, 0, Some(self.vector_index(&distances, self.lane_for(&distances))))
-            }
-            (Some(step), Some(var)) if step != 0 => {
-                (at.stride(step * words), self.spans[var].extent as usize, None)
-            }
-            _ => (at, 1, None),
-        }
-    }
-
-    /// The first lane's value of each term, those that change least often first.
-    fn scalar_terms(&mut self, index: &Affine) -> SmallVec<[(Value<'b>, i64); 4]> {
-        let mut terms = index.terms.clone();
-        let depth = |vars: u128| {
-            (0..self.spans.len())
-                .filter(|var| vars >> var & 1 == 1)
-                .map(|var| self.spans[var].depth)
-                .max()
-        };
-        terms.sort_by_key(|&(atom, _)| depth(self.piece.atoms[atom].vars));
-        terms.into_iter().map(|(atom, factor)| (self.scalar_atom(atom), factor)).collect()
-    }
-
-    fn scalar_index(&mut self, index: &Affine) -> Value<'b> {
-        self.scalar_terms(index)
-            .into_iter()
-            .fold(self.b.index(index.constant), |sum, (value, factor)| sum + value * factor)
-    }
-
-    fn scalar_atom(&mut self, id: AtomId) -> Value<'b> {
-        let piece = self.piece;
-        match &piece.atoms[id].atom {
-            Atom::Var => self.spans[id.index()].start,
-            Atom::Quotient(index, divisor) => {
-                self.scalar_index(index).quotient(*divisor, piece.range(index).1)
-            }
-            Atom::Clamped(index, most) => self.scalar_index(index).max(0).min(*most),
-            Atom::Value(value) => match (&piece.exprs[*value].expr, piece.exprs[*value].ty) {
-                (Expr::Load(input, at), ty @ (ElementType::S32 | ElementType::S64))
-                    if self.held(*input, at, ty).is_none() =>
-                {
-                    let (at, ..) = self.address(self.operands.inputs[*input], at, ty);
-                    self.b.load_index(at)
-                }
-                (_, ty) => {
-                    let lane =
-                        if ty == ElementType::U32 { Lane::I64 } else { memory_of(ty).lane() };
-                    self.element(*value).value.resize(lane, ty.is_signed()).extract(0, 1).to_index()
-                }
-            },
-        }
-    }
-
-    /// An index in each lane, as `lane`, which holds its every value.
-    fn vector_index(&mut self, index: &Affine, lane: Lane) -> Value<'b> {
-        let mut uniform = index.clone();
-        uniform
-            .terms
-            .retain(|term| !self.atom_varies(term.0) || Some(term.0.index()) == self.across);
-        let mut sum = self.scalar_index(&uniform).to_scalar(lane);
-        for &(id, factor) in &index.terms {
-            if self.atom_varies(id) {
-                sum = sum + self.vector_atom(id).resize(lane, true) * factor;
-            }
-        }
-        sum
-    }
-
-    /// For the variable across the lanes, each lane's distance from the first.
-    fn vector_atom(&mut self, id: AtomId) -> Value<'b> {
-        let piece = self.piece;
-        match &piece.atoms[id].atom {
-            Atom::Var => self.b.lane_ids(Lane::I32, self.spans[id.index()].extent as usize),
-            Atom::Quotient(index, divisor) => {
-                let dividend = self.vector_index(index, self.lane_for(index));
-                match divisor.count_ones() {
-                    1 => dividend >> i64::from(divisor.trailing_zeros()),
-                    _ => (dividend.int_to_float(Lane::F64, true) / *divisor as f64)
-                        .float_to_int(dividend.lane(), true),
-                }
-            }
-            Atom::Clamped(index, most) => {
-                let lane = if *most > i32::MAX.into() { Lane::I64 } else { self.lane_for(index) };
-                self.vector_index(index, lane).max(0).min(*most)
-            }
-            Atom::Value(value) => self
-                .element(*value)
-                .value
-                .resize(self.lane_for(&id.into()), piece.exprs[*value].ty.is_signed()),
-        }
-    }
-
     fn lanes(&self) -> usize {
         self.across.map_or(1, |var| self.spans[var].extent as usize)
-    }
-
-    fn lane_for(&self, index: &Affine) -> Lane {
-        let (low, high) = self.piece.range(index);
-        if i32::try_from(low).is_ok() && i32::try_from(high).is_ok() {
-            Lane::I32
-        } else {
-            Lane::I64
-        }
-    }
-
-    fn varies(&self, index: &Affine) -> bool {
-        index.terms.iter().any(|term| self.atom_varies(term.0))
-    }
-
-    fn atom_varies(&self, id: AtomId) -> bool {
-        self.across.is_some_and(|var| self.piece.atoms[id].vars >> var & 1 == 1)
     }
 }
 
