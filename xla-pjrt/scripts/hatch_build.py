@@ -47,6 +47,7 @@ def build_library(crate: Path) -> str:
     if cargo is None:
         raise RuntimeError("building jax-xlars from source needs Rust, but there is no `cargo` on the PATH")
     command = [cargo, "build", "--release", "--lib", "--message-format=json-render-diagnostics"]
+    command += ["--config", "profile.release.package.xla-pjrt.strip=true"]
     command += shlex.split(os.environ.get("XLARS_CARGO_ARGS", ""))
     output = subprocess.run(command, cwd=crate, stdout=subprocess.PIPE, check=True).stdout
     return next(
