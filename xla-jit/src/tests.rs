@@ -249,6 +249,8 @@ fn every_f16_widens_exactly_and_ties_narrow_to_even() {
     let even: Vec<u64> = codes.iter().map(|code| code.next_multiple_of(2)).collect();
     assert_eq!(map(&ties, Lane::F32, |x| x.narrow_to_half()), even);
 
+    let special = map(&[0x7c00, 0xfc00].repeat(11), Lane::I32, |x| x.widen_half());
+    assert_eq!(special, [0x7f80_0000, 0xff80_0000].repeat(11));
     let beyond = [65519.9, 65520.0, -1e30, f32::INFINITY, f32::NAN].map(|x| x.to_bits().into());
     let narrowed = map(&beyond.repeat(5), Lane::F32, |x| x.narrow_to_half());
     assert_eq!(narrowed, [0x7bff, 0x7c00, 0xfc00, 0x7c00, 0x7e00].repeat(5));

@@ -72,19 +72,20 @@ impl Translator<'_> {
 
     /// Moved into place, an f16's bits are an `f32` that is too small by a power of two.
     fn widen_half(&mut self, half: Value) -> Value {
-        let magnitude = self.with(Binary::And, half, 0x7fff);
-        let moved = self.with(Binary::ShiftLeft, magnitude, 13);
+        const EXPONENT: u32 = 0x1f << 23;
+        let high = self.with(Binary::ShiftLeft, half, 16);
+        let extended = self.with(Binary::ShiftRightSigned, high, 3);
+        let moved = self.with(Binary::And, extended, 0x8fff_ffff);
         let (small, scale) = (
             self.bitcast(moved, F32X4),
             self.splat_constant(Lane::F32, 2f32.powi(112).to_bits().into()),
         );
         let finite = self.at.ins().fmul(small, scale);
-        let (finite, is_special) = (self.bitcast(finite, I32X4), self.exceeds(magnitude, 0x7bff));
+        let (finite, exponent) =
+            (self.bitcast(finite, I32X4), self.with(Binary::And, moved, EXPONENT));
+        let is_special = self.exceeds(exponent, EXPONENT - 1);
         let special = self.with(Binary::And, is_special, f32::INFINITY.to_bits());
-        let size = self.at.ins().bor(finite, special);
-        let sign = self.at.ins().bxor(half, magnitude);
-        let sign = self.with(Binary::ShiftLeft, sign, 16);
-        let bits = self.at.ins().bor(size, sign);
+        let bits = self.at.ins().bor(finite, special);
         self.bitcast(bits, F32X4)
     }
 
@@ -97,14 +98,14 @@ impl Translator<'_> {
         let size = self.with(Binary::Min, magnitude, 65536f32.to_bits());
         let exponent = self.with(Binary::And, size, f32::INFINITY.to_bits());
         let exponent = self.with(Binary::Max, exponent, SMALLEST_NORMAL);
-        let rounder = self.with(Binary::Add, exponent, 13 << 23);
+        // Its low bits make up for the difference of the biases, as far as 15 bits can tell.
+        let rounder = self.with(Binary::Add, exponent, (13 << 23) + (2 << 10));
         let [size, rounder] = [size, rounder].map(|word| self.bitcast(word, F32X4));
         let sum = self.at.ins().fadd(size, rounder);
         let sum = self.bitcast(sum, I32X4);
-        let (count, scale) =
-            (self.with(Binary::And, sum, 0xfff), self.with(Binary::ShiftRight, sum, 13));
-        let biased = self.at.ins().iadd(count, scale);
-        let number = self.with(Binary::Sub, biased, (SMALLEST_NORMAL >> 13) + (13 << 10));
+        let scale = self.with(Binary::ShiftRight, sum, 13);
+        let joined = self.at.ins().iadd(sum, scale);
+        let number = self.with(Binary::And, joined, 0x7fff);
 
         let is_nan = self.exceeds(magnitude, f32::INFINITY.to_bits());
         let (quiet, sign) =
@@ -116,7 +117,7 @@ impl Translator<'_> {
 
     /// An op on 32-bit lanes and a constant.
     fn with(&mut self, op: Binary, x: Value, constant: u32) -> Value {
-        if matches!(op, Binary::ShiftLeft | Binary::ShiftRight) {
+        if matches!(op, Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightSigned) {
             let bits = self.at.ins().iconst(I32, i64::from(constant));
             return self.shift_within(op, x, bits);
         }

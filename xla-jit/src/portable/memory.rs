@@ -1,6 +1,6 @@
-//! Loads and stores. None touches a byte outside the lanes that it was asked for.
+//! Loads and stores. A store touches only its lanes, and a load nothing beyond its outermost ones.
 
-use cranelift_codegen::ir::types::{I8X16, I32, I32X4, I64, I64X2};
+use cranelift_codegen::ir::types::{F32X4, F64X2, I8X16, I32, I32X4, I64};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
 
 use super::translate::{Parts, Translator, lanes_per_part, part_spans, part_type};
@@ -28,6 +28,18 @@ impl Translator<'_> {
         let at = |this: &mut Self, lane: usize| {
             this.displaced(base, access.offset + (first + lane) as i64 * access.stride)
         };
+        let step = access.stride / memory.bytes();
+        if memory.bytes() == 4 && count == 4 && (2..=3).contains(&step) {
+            // One vector starts with the first lane and holds the second; another ends with the last.
+            let (ty, first_byte) =
+                (part_type(memory.lane()), access.offset + first as i64 * access.stride);
+            let pair = [0, 3 * (access.stride - 4)].map(|bytes| {
+                let (at, offset) = self.displaced(base, first_byte + bytes);
+                self.at.ins().load(ty, PLAIN, at, offset)
+            });
+            let words = [0, step as usize, 7 - step as usize, 7];
+            return self.shuffle(pair, |byte| 4 * words[byte / 4] + byte % 4, ty);
+        }
         if count < lanes_per_part(memory.lane()) || access.stride != memory.bytes() {
             return self.load_lanes(memory, count, at);
         }
@@ -105,11 +117,12 @@ impl Translator<'_> {
                     self.displaced(base, access.offset + (first + lane) as i64 * access.stride);
                 let data = match (is_whole, size) {
                     (true, 4 | 8) => x,
+                    // As a float, the first lane is stored straight from its register.
                     (true, _) => {
                         let packed = self.shuffle(
                             [x, x],
                             |byte| (byte / size * 4 + byte % size) % 16,
-                            if size == 1 { I32X4 } else { I64X2 },
+                            if size == 1 { F32X4 } else { F64X2 },
                         );
                         self.at.ins().extractlane(packed, 0)
                     }
