@@ -7,20 +7,23 @@ use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
 use xla_hlo::Module;
 use xla_jit::{Compiler, Emitter, Function, FunctionId};
-use xla_service::{Compilation, Error, Stage};
+use xla_service::{Compilation, Error, HostInterface, Stage};
 use xla_shape::Shape;
 
 use crate::codegen::{fits_one_function, kernel_function, loop_function};
 use crate::library::{Context, Identity};
 use crate::plan::{Action, Buffer, BufferId, Home, Instruction, Kernel, plan};
-use crate::runtime::{CpuExecutable, Place, Step, Work};
+use crate::runtime::{CpuExecutable, Place, Step, Work, guard_device};
 use crate::{FUSION, Result, Settings, graph};
 
 pub(crate) fn compile(
     module: &Module,
     compilation: &mut Compilation<'_>,
     context: &Arc<Context>,
+    guard_pages: bool,
 ) -> Result<CpuExecutable> {
+    // The caller need not be the service, so this verifies the module again.
+    let interface = HostInterface::of(module)?;
     let context = &context_for(compilation, context)?;
     let settings = Settings {
         fuses: compilation.begin_pass(FUSION),
@@ -58,6 +61,8 @@ pub(crate) fn compile(
     }
     let flushes_subnormals = compilation.options().cpu_ftz;
     Ok(CpuExecutable {
+        interface,
+        guard_device: guard_device(compilation, guard_pages)?,
         steps,
         code,
         arena_bytes: plan.arena_bytes,

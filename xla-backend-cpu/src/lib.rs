@@ -54,6 +54,7 @@ pub fn client_with(options: &DeviceOptions) -> Client {
 pub struct CpuBackend {
     device: Device,
     context: Arc<library::Context>,
+    guard_pages: bool,
 }
 
 impl CpuBackend {
@@ -64,7 +65,11 @@ impl CpuBackend {
         let device = Device::host(options);
         #[cfg(feature = "linalg")]
         linalg::register(device.custom_calls());
-        Self { context: Arc::new(library::Context::new(device.threads())), device }
+        Self {
+            context: Arc::new(library::Context::new(device.threads())),
+            device,
+            guard_pages: options.guard_pages,
+        }
     }
 }
 
@@ -86,7 +91,7 @@ impl Backend for CpuBackend {
         module: Module,
         compilation: &mut Compilation<'_>,
     ) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(compile::compile(&module, compilation, &self.context)?))
+        Ok(Box::new(compile::compile(&module, compilation, &self.context, self.guard_pages)?))
     }
 }
 

@@ -62,7 +62,7 @@ impl Routine {
     pub fn run(&self, call: Call<'_, '_>, runtime: &Runtime<'_>) -> Result<()> {
         let inputs = call.inputs.iter().map(|input| input.bytes);
         match self {
-            Self::Library(kernel) => kernel.run(call),
+            Self::Library(kernel) => kernel.run(call)?,
             Self::Infeed(shape) => {
                 let value = runtime.infeed(shape)?.to_row_major()?;
                 for ((_, output), array) in

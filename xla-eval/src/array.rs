@@ -1,7 +1,7 @@
 //! Row-major arrays as runs of bit patterns, and walks over their indices.
 
 use xla_hlo::{ArrayShape, Dims, ElementType, Literal, Scalar, Shape};
-use xla_literal::Bytes;
+use xla_literal::{Bytes, LiteralError};
 
 use crate::Result;
 
@@ -67,6 +67,17 @@ fn load(bytes: &[u8], width: usize, offset: usize) -> Bits {
         .iter()
         .rev()
         .fold(0, |bits, &byte| bits << 8 | Bits::from(byte))
+}
+
+/// A vector of `items`, or an error if it does not fit in memory.
+pub(crate) fn list<T>(items: impl ExactSizeIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let mut list = Vec::new();
+    list.try_reserve_exact(items.len())
+        .map_err(|_| LiteralError::OutOfMemory(items.len() * size_of::<T>()))?;
+    for item in items {
+        list.push(item?);
+    }
+    Ok(list)
 }
 
 /// A value of `shape`, an array or a tuple of arrays, whose arrays start as zeros and are written by `fill`.

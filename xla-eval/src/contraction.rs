@@ -19,6 +19,9 @@ struct Factors {
 /// The starts of a run in each operand.
 type Runs = (usize, usize);
 
+/// Visits the runs of the sum at an index.
+type Terms<'a> = &'a dyn Fn(&[usize], &mut dyn FnMut(Runs));
+
 impl Factors {
     fn new(
         (lhs, lhs_order): (Array<'_>, &[usize]),
@@ -42,7 +45,7 @@ impl Factors {
         evaluator: Evaluator<'_>,
         shape: &Shape,
         run_length: usize,
-        terms: &dyn Fn(&[usize], &mut Vec<Runs>),
+        terms: Terms<'_>,
     ) -> Result {
         let result = array_of(shape);
         let mut sums = Literal::zeros(&result.with_element_type(self.wide).into())?;
@@ -68,7 +71,7 @@ struct Summation<'a> {
     evaluator: Evaluator<'a>,
     dims: &'a [usize],
     run_length: usize,
-    terms: &'a dyn Fn(&[usize], &mut Vec<Runs>),
+    terms: Terms<'a>,
 }
 
 impl Summation<'_> {
@@ -78,15 +81,13 @@ impl Summation<'_> {
         add_product: impl Fn(T, T, T) -> T,
     ) -> Result<()> {
         let (lhs, rhs) = (self.factors.lhs.as_slice::<T>()?, self.factors.rhs.as_slice::<T>()?);
-        let mut runs = Vec::new();
         for (sum, index) in sums.iter_mut().zip(indices(self.dims)) {
             self.evaluator.check_cancelled()?;
             if self.run_length > 0 {
-                (self.terms)(&index, &mut runs);
-            }
-            for (left, right) in runs.drain(..) {
-                let pairs = lhs[left..][..self.run_length].iter().zip(&rhs[right..]);
-                *sum = pairs.fold(*sum, |sum, (&a, &b)| add_product(sum, a, b));
+                (self.terms)(&index, &mut |(left, right)| {
+                    let pairs = lhs[left..][..self.run_length].iter().zip(&rhs[right..]);
+                    *sum = pairs.fold(*sum, |sum, (&a, &b)| add_product(sum, a, b));
+                });
             }
         }
         Ok(())
@@ -116,10 +117,10 @@ pub(crate) fn dot(
         evaluator,
         shape,
         pick(lhs.dims(), &dot.lhs_contracting).iter().product(),
-        &|index, runs| {
+        &|index, visit| {
             let right = offset(&index[..batch_rank], &rhs_strides)
                 + offset(&index[lhs_kept..], &rhs_strides[batch_rank..]);
-            runs.push((offset(&index[..lhs_kept], &lhs_strides), right));
+            visit((offset(&index[..lhs_kept], &lhs_strides), right));
         },
     )
 }
@@ -146,14 +147,14 @@ pub(crate) fn convolution(
     let (group_features, output_features) =
         (kernel.dims()[dims.kernel_input_feature], kernel.dims()[dims.kernel_output_feature]);
     let group_batch = input.dims()[dims.input_batch] / batch_group_count;
-    factors.sums(evaluator, shape, group_features, &|index, runs| {
+    factors.sums(evaluator, shape, group_features, &|index, visit| {
         let feature = index[dims.output_feature];
         let group_of = |groups: usize| feature / (output_features / groups);
         let batch = group_of(*batch_group_count) * group_batch + index[dims.output_batch];
         let input_start =
             batch * input_strides[0] + group_of(*feature_group_count) * group_features;
-        runs.extend(taps(window, &pick(index, &dims.output_spatial), &input_sizes).map(
-            |(tap, element)| {
+        let runs =
+            taps(window, &pick(index, &dims.output_spatial), &input_sizes).map(|(tap, element)| {
                 let tap: Dims = tap
                     .iter()
                     .zip(window.iter())
@@ -163,7 +164,7 @@ pub(crate) fn convolution(
                     input_start + offset(&element, &input_strides[1..]),
                     feature * kernel_strides[0] + offset(&tap, &kernel_strides[1..]),
                 )
-            },
-        ));
+            });
+        runs.for_each(visit);
     })
 }

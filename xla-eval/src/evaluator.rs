@@ -1,5 +1,6 @@
 //! Runs computations, and sends each op to the code that defines it.
 
+use xla_float_mode::FloatMode;
 use xla_hlo::{Computation, CustomCall, Emitter, InferError, Literal, Module, Op, Scalar, Shape};
 
 use crate::array::{Array, build};
@@ -80,9 +81,11 @@ impl<'a> Evaluator<'a> {
         let arguments = arguments.map(|(index, (argument, shape))| {
             admit(argument, shape, || format!("argument {index}"))
         });
-        let module = &xla_hlo::expand_composites(self.module)?;
-        let result = Evaluator { module, host: self.host }
-            .call(module.entry(), &arguments.collect::<Result<Vec<_>>>()?)?;
+        let result = FloatMode::Ieee.run(|| {
+            let module = &xla_hlo::expand_composites(self.module)?;
+            Evaluator { module, host: self.host }
+                .call(module.entry(), &arguments.collect::<Result<Vec<_>>>()?)
+        })?;
         Ok(result.relayout(&signature.result)?)
     }
 
@@ -98,7 +101,7 @@ impl<'a> Evaluator<'a> {
             op,
             &operands.iter().map(Literal::shape).collect::<Vec<_>>(),
         )?;
-        self.op(op, &operands, &shape)
+        FloatMode::Ieee.run(|| self.op(op, &operands, &shape))
     }
 
     pub(crate) fn check_cancelled(self) -> Result<()> {

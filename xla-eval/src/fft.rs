@@ -6,7 +6,7 @@ use xla_hlo::{Dims, ElementType, FftKind, Literal, Shape};
 use xla_literal::math::real;
 use xla_literal::{Complex64, LiteralError};
 
-use crate::array::{Array, offsets_along, other_dimensions};
+use crate::array::{Array, list, offsets_along, other_dimensions};
 use crate::movement::array_of;
 use crate::{Evaluator, Result};
 
@@ -44,9 +44,8 @@ fn along(
     let (source, target) = (x.as_slice::<Complex64>()?, result.as_mut_slice::<Complex64>()?);
 
     let turn = if inverse { TAU } else { -TAU } / length as f64;
-    let roots: Vec<_> = (0..length)
-        .map(|k| Complex64::new(real::cos(turn * k as f64), real::sin(turn * k as f64)))
-        .collect();
+    let root = |k: usize| Complex64::new(real::cos(turn * k as f64), real::sin(turn * k as f64));
+    let roots = list((0..length).map(root).map(Ok))?;
     let (lines, stride) =
         (other_dimensions(dims.len(), &[&[dimension]]), from.strides()[dimension]);
     for (input, output) in offsets_along(from, &lines).zip(offsets_along(array_of(&shape), &lines))
@@ -58,7 +57,7 @@ fn along(
                 source[input + (length - i) * stride].conj()
             }
         };
-        let spectrum = dft(evaluator, (0..length).map(sample).collect(), &roots)?;
+        let spectrum = dft(evaluator, list((0..length).map(sample).map(Ok))?, &roots)?;
         for (k, value) in spectrum.into_iter().take(kept).enumerate() {
             target[output + k * stride] = if inverse { value / length as f64 } else { value };
         }
@@ -76,16 +75,22 @@ fn dft(
     let Some(factor) = (2..=length).find(|&factor| length.is_multiple_of(factor)) else {
         return Ok(samples);
     };
-    let part = |first: usize| {
-        dft(evaluator, samples[first..].iter().step_by(factor).copied().collect(), roots)
-    };
-    let parts = (0..factor).map(part).collect::<Result<Vec<_>>>()?;
+    // Of a prime length, each part is one sample.
+    let mut parts = samples;
+    let part_length = length / factor;
+    if part_length > 1 {
+        let part = |first: usize| {
+            dft(evaluator, list(parts[first..].iter().step_by(factor).copied().map(Ok))?, roots)
+        };
+        let transformed = list((0..factor).map(part))?;
+        parts.iter_mut().zip(transformed.into_iter().flatten()).for_each(|(to, from)| *to = from);
+    }
     let output = |k: usize| {
         evaluator.check_cancelled()?;
-        let term = |(first, part): (usize, &Vec<Complex64>)| {
+        let term = |(first, part): (usize, &[Complex64])| {
             part[k % part.len()] * roots[first * k % length * (roots.len() / length)]
         };
-        Ok(parts.iter().enumerate().map(term).sum())
+        Ok(parts.chunks(part_length).enumerate().map(term).sum())
     };
-    (0..length).map(output).collect()
+    list((0..length).map(output))
 }

@@ -61,7 +61,7 @@ pub(crate) fn taps(
     position: &[usize],
     input_dims: &[usize],
 ) -> impl Iterator<Item = (Dims, Dims)> + use<> {
-    let along = |(dimension, window): (usize, &WindowDim)| -> Vec<(usize, usize)> {
+    let along = |(dimension, window): (usize, &WindowDim)| -> Progression {
         let first = (position[dimension] * window.stride) as i64 - window.padding_low;
         // Taps outside the input are not visited, as padding can be far larger than the input.
         let size = if input_dims.contains(&0) { 0 } else { input_dims[dimension] };
@@ -85,14 +85,33 @@ pub(crate) fn taps(
         };
         // Nor are the holes of base dilation, if there are more taps than elements.
         if high - low <= size {
-            (low..high).filter_map(|tap| Some((tap, element(tap)?))).collect()
+            Progression::of((low..high).filter_map(|tap| Some((tap, element(tap)?))))
         } else {
-            (0..size).filter_map(|element| Some((tap(element)?, element))).collect()
+            Progression::of((0..size).filter_map(|element| Some((tap(element)?, element))))
         }
     };
     let choices: Vec<_> = window.iter().enumerate().map(along).collect();
-    indices(&choices.iter().map(Vec::len).collect::<Dims>())
-        .map(move |index| index.iter().zip(&choices).map(|(&i, choices)| choices[i]).unzip())
+    indices(&choices.iter().map(|choices| choices.len).collect::<Dims>())
+        .map(move |index| index.iter().zip(&choices).map(|(&i, choices)| choices.at(i)).unzip())
+}
+
+/// Evenly spaced pairs. A list of them could be many times the size of the input.
+struct Progression {
+    first: (usize, usize),
+    step: (usize, usize),
+    len: usize,
+}
+
+impl Progression {
+    fn of(mut pairs: impl Iterator<Item = (usize, usize)> + Clone) -> Self {
+        let (len, first) = (pairs.clone().count(), pairs.next().unwrap_or_default());
+        let second = pairs.next().unwrap_or(first);
+        Self { first, step: (second.0 - first.0, second.1 - first.1), len }
+    }
+
+    fn at(&self, i: usize) -> (usize, usize) {
+        (self.first.0 + i * self.step.0, self.first.1 + i * self.step.1)
+    }
 }
 
 pub(crate) fn reduce_window(

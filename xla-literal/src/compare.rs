@@ -12,6 +12,7 @@
 
 use std::fmt;
 
+use xla_float_mode::FloatMode;
 use xla_shape::{ArrayShape, ElementType, Shape, ShapeIndex};
 
 use crate::{Literal, Scalar};
@@ -87,7 +88,8 @@ pub fn equal(expected: &Literal, actual: &Literal) -> Result<(), Mismatch> {
 ///
 /// NaN matches only NaN, and an infinity only itself.
 pub fn near(expected: &Literal, actual: &Literal, tolerance: Tolerance) -> Result<(), Mismatch> {
-    compare(expected, actual, &|ty, expected, actual| tolerance.allows(ty, expected, actual))
+    let allows = |ty, expected, actual| tolerance.allows(ty, expected, actual);
+    FloatMode::Ieee.run(|| compare(expected, actual, &allows))
 }
 
 fn is_same(a: f64, b: f64) -> bool {

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Formatter, Write};
 
+use xla_float_mode::FloatMode;
 use xla_shape::{ArrayShape, ElementType, Shape};
 
 use crate::{Literal, Scalar};
@@ -117,7 +118,7 @@ impl Scalar {
             Self::Pred(value) => write!(f, "{value}"),
             Self::Signed(value) => write!(f, "{value}"),
             Self::Unsigned(value) => write!(f, "{value}"),
-            Self::Float(value) => write_float(f, value, ty),
+            Self::Float(value) => FloatMode::Ieee.run(|| write_float(f, value, ty)),
             Self::Complex(value) => {
                 let part = |value| Self::Float(value).display(ty.real_type()).to_string();
                 write!(f, "({}, {})", part(value.re), part(value.im))

@@ -1,6 +1,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use xla_float_mode::FloatMode;
 use xla_shape::{ArrayShape, ElementType, Layout, Shape};
 
 use crate::relayout::relayout;
@@ -101,10 +102,13 @@ impl Literal {
         let ty = shape.element_type();
         let mut bytes = Bytes::zeroed(shape.byte_size())?;
         let mut found = 0;
-        for (element, value) in bytes.make_mut()?.chunks_exact_mut(ty.byte_size()).zip(values) {
-            value.write(ty, element);
-            found += ty.byte_size();
-        }
+        let elements = bytes.make_mut()?.chunks_exact_mut(ty.byte_size());
+        FloatMode::Ieee.run(|| {
+            for (element, value) in elements.zip(values) {
+                value.write(ty, element);
+                found += ty.byte_size();
+            }
+        });
         if found != bytes.len() {
             return Err(LiteralError::WrongSize { shape: shape.into(), found });
         }
@@ -236,7 +240,7 @@ impl Literal {
 
     /// An array's elements in row-major order, whatever its layout.
     pub fn to_vec<T: NativeType>(&self) -> Result<Vec<T>> {
-        Ok(self.to_row_major()?.as_slice()?.to_vec())
+        collect(self.to_row_major()?.as_slice()?.iter().copied())
     }
 
     /// The element at `index`, which is empty for a scalar.
@@ -257,7 +261,8 @@ impl Literal {
     /// Sets the element at `index` to `value` converted to the array's type.
     pub fn set(&mut self, index: &[usize], value: impl Into<Scalar>) -> Result<()> {
         let (ty, offset) = (self.array_shape()?.element_type(), self.byte_offset(index)?);
-        value.into().write(ty, &mut self.bytes_mut()?[offset..]);
+        let element = &mut self.bytes_mut()?[offset..];
+        FloatMode::Ieee.run(|| value.into().write(ty, element));
         Ok(())
     }
 
@@ -346,6 +351,15 @@ impl Literal {
         }
         Self::from_scalars(shape.with_element_type(ty), self.scalars())
     }
+}
+
+/// A vector of `elements`, or an error if it does not fit in memory.
+pub(crate) fn collect<T>(elements: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut vector = Vec::new();
+    let too_large = LiteralError::OutOfMemory(elements.len().saturating_mul(size_of::<T>()));
+    vector.try_reserve_exact(elements.len()).map_err(|_| too_large)?;
+    vector.extend(elements);
+    Ok(vector)
 }
 
 impl PartialEq for Literal {

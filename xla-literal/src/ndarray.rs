@@ -2,6 +2,7 @@
 
 use ndarray::{Array, ArrayD, ArrayView, ArrayViewD, Dimension, IxDyn, ShapeBuilder};
 
+use crate::literal::collect;
 use crate::{Literal, LiteralError, NativeType};
 
 /// Copies the elements, whatever their strides.
@@ -9,7 +10,7 @@ impl<T: NativeType, D: Dimension> TryFrom<ArrayView<'_, T, D>> for Literal {
     type Error = LiteralError;
 
     fn try_from(view: ArrayView<'_, T, D>) -> Result<Self, LiteralError> {
-        Self::from_vec(view.shape(), view.iter().copied().collect())
+        Self::from_vec(view.shape(), collect(view.iter().copied())?)
     }
 }
 
@@ -47,7 +48,11 @@ impl<T: NativeType> TryFrom<&Literal> for ArrayD<T> {
     type Error = LiteralError;
 
     fn try_from(literal: &Literal) -> Result<Self, LiteralError> {
-        ArrayViewD::try_from(literal).map(|view| view.to_owned())
+        let view = ArrayViewD::<T>::try_from(literal)?;
+        let strides: Vec<_> = view.strides().iter().map(|&stride| stride as usize).collect();
+        let elements = collect(literal.as_slice()?.iter().copied())?;
+        Ok(Self::from_shape_vec(view.raw_dim().strides(IxDyn(&strides)), elements)
+            .expect("the elements fill the shape"))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Hugging Face's safetensors format. The arrays that are read share the file's bytes.
 
 use std::fs::File;
+use std::io::{Read, Seek};
 use std::path::Path;
 
 use safetensors::tensor::TensorView;
@@ -31,13 +32,33 @@ const TYPES: &[(Dtype, ElementType)] = &[
     (Dtype::C64, ElementType::C64),
 ];
 
-/// Maps the file at `path` into memory, and gives its arrays with their names, in the file's order.
+/// Reads the file at `path`, and gives its arrays with their names, in the file's order.
 ///
-/// As with any mapped file, nothing may change or truncate it while one of its arrays is alive. Where that is not
-/// certain, read the file and use [`read`].
-#[allow(unsafe_code)]
+/// They share one copy of the file, which may change or go afterwards. [`map`] spares that copy.
 pub fn open(path: impl AsRef<Path>) -> Result<Vec<(String, Literal)>, FileError> {
-    // SAFETY: the mapping is only read, and the documentation above asks that the file stay as it is.
+    const ALIGNMENT: usize = 64;
+    let mut file = File::open(path)?;
+    let len = usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX);
+    let mut header_len = [0; size_of::<u64>()];
+    file.read_exact(&mut header_len[..len.min(size_of::<u64>())])?;
+    file.rewind()?;
+    // Older files do not pad their header. Starting late aligns their arrays with no second copy.
+    let data_start = (u64::from_le_bytes(header_len) as usize).wrapping_add(size_of::<u64>());
+    let start = data_start.wrapping_neg() % ALIGNMENT;
+    let mut bytes = Bytes::zeroed(len.saturating_add(start))?;
+    file.read_exact(&mut bytes.make_mut()?[start..])?;
+    read(bytes.slice(start..bytes.len()).expect("the file was read into this range"))
+}
+
+/// Like [`open`], but maps the file into memory, so that an array is read only if it is used. One
+/// that is not aligned for its type is copied.
+///
+/// # Safety
+/// Nothing, in this process or another, may change or truncate the file while one of its arrays,
+/// or a buffer that shares one, is alive.
+#[allow(unsafe_code)]
+pub unsafe fn map(path: impl AsRef<Path>) -> Result<Vec<(String, Literal)>, FileError> {
+    // SAFETY: the caller promises that the file stays as it is.
     let mapping = unsafe { memmap2::Mmap::map(&File::open(path)?)? };
     read(Bytes::from_owner(mapping))
 }
@@ -87,6 +108,9 @@ pub fn to_bytes<'a>(
             TensorView::new(dtype, shape.dims().to_vec(), array.bytes()).map_err(format_error)?,
         ));
     }
+    // The writer would abort if its one allocation failed.
+    let size: usize = arrays.iter().map(|(_, array)| array.bytes().len()).sum();
+    drop(std::hint::black_box(Bytes::zeroed(size)?));
     safetensors::serialize(views, None).map_err(format_error)
 }
 
@@ -106,5 +130,28 @@ mod tests {
         assert_eq!(arrays, [("w".to_owned(), weights)]);
         assert!(file.as_ptr_range().contains(&arrays[0].1.bytes().as_ptr()));
         assert!(read(file.slice(0..file.len() - 1).unwrap()).is_err());
+    }
+
+    #[test]
+    #[allow(unsafe_code)]
+    fn opened_arrays_outlive_their_file() {
+        let (a, b) = (Literal::vector(&[0.1f64; 5000]), Literal::vector(&[0.2f64; 5000]));
+        let padded = to_bytes([("a", &a), ("b", &b)]).unwrap();
+        // One more space in the header leaves the arrays at odd offsets.
+        let end = 8 + u64::from_le_bytes(*padded.first_chunk().unwrap()) as usize;
+        let odd = [&(end as u64 - 7).to_le_bytes(), &padded[8..end], b" ", &padded[end..]].concat();
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("weights.safetensors");
+        let expected = [("a".to_owned(), a), ("b".to_owned(), b)];
+        for contents in [padded, odd] {
+            std::fs::write(&path, contents).unwrap();
+            // SAFETY: the arrays are dropped before the file is written again.
+            assert_eq!(unsafe { map(&path) }.unwrap(), expected);
+            let arrays = open(&path).unwrap();
+            std::fs::write(&path, "short").unwrap();
+            assert_eq!(arrays, expected);
+            assert_eq!(arrays[0].1.bytes().as_ptr_range().end, arrays[1].1.bytes().as_ptr());
+            assert!(open(&path).unwrap_err().to_string().contains("not a valid safetensors file"));
+        }
     }
 }

@@ -177,16 +177,18 @@ impl Scalar {
 
 #[inline]
 fn decode(ty: ElementType, bits: u64) -> f64 {
-    // The hardware conversion would change a signalling NaN.
+    // The hardware conversion would change a signalling NaN, and in some modes a subnormal.
     match f32::from_bits(bits as u32) {
-        single if ty == ElementType::F32 && !single.is_nan() => single.into(),
+        single if ty == ElementType::F32 && (single.is_normal() || bits as u32 == 0) => {
+            single.into()
+        }
         _ => ty.float_format().expect("a float type").decode(bits),
     }
 }
 
 #[inline]
 fn encode(ty: ElementType, value: f64) -> u64 {
-    if ty == ElementType::F32 && !value.is_nan() {
+    if ty == ElementType::F32 && (value.abs() >= f32::MIN_POSITIVE.into() || value.to_bits() == 0) {
         return (value as f32).to_bits().into();
     }
     ty.float_format().expect("a float type").encode(value)

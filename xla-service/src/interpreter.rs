@@ -8,7 +8,7 @@ use xla_hlo::{CustomCall, Literal, Module, Op, Shape};
 
 use crate::{
     Backend, Compilation, CustomCallHandler, Device, DeviceOptions, Error, Executable, Frame,
-    Result, Runtime,
+    HostInterface, Result, Runtime,
 };
 
 /// The backend named `interpreter`. Its intermediate values are not counted as device memory.
@@ -36,24 +36,27 @@ impl Backend for Interpreter {
         module: Module,
         compilation: &mut Compilation<'_>,
     ) -> Result<Box<dyn Executable>> {
+        let interface = HostInterface::of(&module)?;
         let mut custom_calls = HashMap::new();
         for (_, instr) in module.iter().flat_map(|(_, computation)| computation.iter()) {
             if let Op::CustomCall(call) = &instr.op {
                 custom_calls.insert(call.target.clone(), compilation.custom_call(&call.target)?);
             }
         }
-        Ok(Box::new(Interpreted { module, custom_calls }))
+        Ok(Box::new(Interpreted { module, interface, custom_calls }))
     }
 }
 
 struct Interpreted {
     module: Module,
+    interface: HostInterface,
     custom_calls: HashMap<String, CustomCallHandler>,
 }
 
 impl Executable for Interpreted {
     fn run(&self, frame: &mut Frame<'_>) -> Result<()> {
-        const HOST_MEMORY: &str = "the interpreter's device is the host";
+        const HOST_MEMORY: &str = "the frame has been checked";
+        self.interface.check(frame)?;
         let signature = self.module.signature();
         let mut leaves = (0..frame.argument_count())
             .map(|leaf| frame.argument(leaf).bytes().expect(HOST_MEMORY));

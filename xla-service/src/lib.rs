@@ -24,6 +24,7 @@
 //! - Every module is verified before a pass or a backend sees it.
 //! - With any set of optimising passes disabled, a program gives the same result.
 //! - Layouts end at the edges: an [`Executable`] sees row-major arrays only.
+//! - Compiling and running happen in IEEE's floating-point mode, whatever the caller's is.
 //! - Safe code cannot free a [`Buffer`] that work is using, nor race on it.
 //!
 //! One client has one device. Replicas and collectives across devices are left out on purpose.
@@ -51,7 +52,7 @@ pub use device::{
     TransferManager,
 };
 pub use error::{Error, ErrorKind, Result};
-pub use execute::{Argument, ExecuteOptions, Frame, LocalExecutable, Runtime};
+pub use execute::{Argument, ExecuteOptions, Frame, HostInterface, LocalExecutable, Runtime};
 pub use interpreter::Interpreter;
 pub use memory::{
     Allocator, AllocatorStats, Buffer, BufferId, DeviceMemory, ExternalView, ScopedShapedBuffer,

@@ -26,6 +26,8 @@ mod ir;
 mod text;
 mod translate;
 
+use xla_float_mode::FloatMode;
+
 pub use bytecode::NEWEST_VERSION;
 pub use xla_hlo::{Module, ParseError};
 
@@ -48,13 +50,13 @@ pub enum ImportError {
 
 /// Reads StableHLO text, in the pretty or the generic form, with or without locations and CHLO ops.
 pub fn parse_text(text: &str) -> Result<Module, ImportError> {
-    let module = text::parse(text).and_then(|operations| translate::module(&operations));
+    let module = FloatMode::Ieee.run(|| translate::module(&text::parse(text)?));
     module.map_err(|failure| ParseError::new(text, failure.offset, failure.message).into())
 }
 
 /// Reads a portable artifact: MLIR bytecode in the VHLO dialect, as `jax.export` and PJRT produce it.
 pub fn read_bytecode(bytes: &[u8]) -> Result<Module, ImportError> {
-    let module = bytecode::read(bytes).and_then(|operations| translate::module(&operations));
+    let module = FloatMode::Ieee.run(|| translate::module(&bytecode::read(bytes)?));
     module.map_err(|failure| ImportError::Bytecode {
         offset: failure.offset,
         message: failure.message,

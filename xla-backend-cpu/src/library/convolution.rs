@@ -12,6 +12,7 @@
 use smallvec::SmallVec;
 use xla_gemm::{Axis, Layout};
 use xla_hlo::{Convolution, WindowDim};
+use xla_service::Result;
 use xla_shape::{ArrayShape, Dims};
 
 use super::matmul::Types;
@@ -280,7 +281,7 @@ impl Kernel for Products {
         self.epilogue_columns
     }
 
-    fn run(&self, call: Call<'_, '_>) {
+    fn run(&self, call: Call<'_, '_>) -> Result<()> {
         let mut bytes = call.inputs[0].bytes;
         if self.scratch_bytes > 0 {
             let size = self.padding.sizes.iter().product::<usize>() * self.padding.element_bytes;
@@ -293,5 +294,6 @@ impl Kernel for Products {
         for layouts in &self.products {
             self.types.multiply(call.context, layouts, inputs, call.outputs[0], call.epilogue);
         }
+        Ok(())
     }
 }

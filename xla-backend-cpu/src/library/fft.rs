@@ -7,10 +7,11 @@ use parking_lot::Mutex;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 use xla_hlo::FftKind;
+use xla_service::Result;
 use xla_shape::{ArrayShape, Dims, ElementType};
 
 use super::context::rows_per_task;
-use super::{Call, Context, Kernel, elements, elements_mut};
+use super::{Call, Context, Kernel, elements, elements_mut, out_of_memory};
 
 const PLANNED: &str = "the rows have the plan's lengths";
 
@@ -63,16 +64,18 @@ impl<T: FftNum + bytemuck::Pod> Kernel for Transform<T> {
         if copies_input { self.spectrum_size * size_of::<Complex<T>>() } else { 0 }
     }
 
-    fn run(&self, call: Call<'_, '_>) {
+    fn run(&self, call: Call<'_, '_>) -> Result<()> {
         let Call { inputs, outputs, scratch, context, .. } = call;
         let (input, output) = (inputs[0].bytes, &mut *outputs[0]);
         let points = self.lengths.iter().product::<usize>();
         if points == 0 || self.spectrum_size == 0 {
-            return output.fill(0);
+            output.fill(0);
+            return Ok(());
         }
         let (length, bins) = (self.lengths[self.lengths.len() - 1], self.bins);
         let divisor = T::from_usize(points).expect("any count has a nearest float");
-        match &self.plans().last {
+        let Plans { last, others } = self.plans()?;
+        match last {
             Last::Complex(plan) => {
                 let sides = ((elements(input), length), (elements_mut(output), length));
                 self.each_row(
@@ -86,8 +89,8 @@ impl<T: FftNum + bytemuck::Pod> Kernel for Transform<T> {
                             to.iter_mut().for_each(|point| *point = *point / divisor);
                         }
                     },
-                );
-                self.other_dimensions(context, elements_mut(output));
+                )?;
+                self.other_dimensions(context, others, elements_mut(output))
             }
             Last::FromReal(plan) => {
                 let sides = ((elements::<T>(input), length), (elements_mut(output), bins));
@@ -96,15 +99,15 @@ impl<T: FftNum + bytemuck::Pod> Kernel for Transform<T> {
                     let line = &mut bytemuck::cast_slice_mut(line)[..length];
                     line.copy_from_slice(from);
                     plan.process_with_scratch(line, to, scratch).expect(PLANNED);
-                });
-                self.other_dimensions(context, elements_mut(output));
+                })?;
+                self.other_dimensions(context, others, elements_mut(output))
             }
             Last::ToReal(plan) => {
                 let mut spectrum = elements::<Complex<T>>(input);
                 if self.lengths.len() > 1 {
                     let copy = &mut elements_mut(scratch)[..spectrum.len()];
                     copy.copy_from_slice(spectrum);
-                    self.other_dimensions(context, copy);
+                    self.other_dimensions(context, others, copy)?;
                     spectrum = copy;
                 }
                 let sides = ((spectrum, bins), (elements_mut::<T>(output), length));
@@ -118,7 +121,7 @@ impl<T: FftNum + bytemuck::Pod> Kernel for Transform<T> {
                     }
                     plan.process_with_scratch(line, to, scratch).expect(PLANNED);
                     to.iter_mut().for_each(|point| *point = *point / divisor);
-                });
+                })
             }
         }
     }
@@ -146,48 +149,58 @@ impl<T: FftNum> Transform<T> {
         ((input, input_length), (output, output_length)): Sides<'_, I, O>,
         room: usize,
         transform: impl Fn(&[I], &mut [O], &mut [Complex<T>]) + Sync,
-    ) {
+    ) -> Result<()> {
         let rows = rows_per_task(input_length);
         let tasks = input.chunks(rows * input_length).zip(output.chunks_mut(rows * output_length));
-        context.for_each(tasks, |(input, output)| {
-            self.with_room(room, |room| {
-                for (from, to) in input.chunks(input_length).zip(output.chunks_mut(output_length)) {
-                    transform(from, to, room);
-                }
-            });
-        });
+        self.with_room(context, room, tasks, |(input, output), room| {
+            for (from, to) in input.chunks(input_length).zip(output.chunks_mut(output_length)) {
+                transform(from, to, room);
+            }
+        })
     }
 
-    fn other_dimensions(&self, context: &Context, spectrum: &mut [Complex<T>]) {
+    fn other_dimensions(
+        &self,
+        context: &Context,
+        plans: &[Arc<dyn Fft<T>>],
+        spectrum: &mut [Complex<T>],
+    ) -> Result<()> {
         /// Neighbouring lines share cache lines, so they are gathered together.
         const TOGETHER: usize = 8;
         let mut stride = self.bins;
-        for plan in self.plans().others.iter().rev() {
+        for plan in plans.iter().rev() {
             let (length, slab) = (plan.len(), plan.len() * stride);
-            context.for_each(spectrum.chunks_mut(rows_per_task(slab) * slab), |slabs| {
-                self.with_room(TOGETHER * length + plan.get_inplace_scratch_len(), |room| {
-                    let (lines, scratch) = room.split_at_mut(TOGETHER * length);
-                    for slab in slabs.chunks_mut(slab) {
-                        for first in (0..stride).step_by(TOGETHER) {
-                            let count = TOGETHER.min(stride - first);
-                            let places = (0..length).flat_map(|point| {
-                                (0..count).map(move |line| {
-                                    (line * length + point, point * stride + first + line)
-                                })
-                            });
-                            places.clone().for_each(|(near, far)| lines[near] = slab[far]);
-                            plan.process_with_scratch(&mut lines[..count * length], scratch);
-                            places.for_each(|(near, far)| slab[far] = lines[near]);
-                        }
+            let (tasks, width) =
+                (spectrum.chunks_mut(rows_per_task(slab) * slab), TOGETHER.min(stride));
+            let room = width * length + plan.get_inplace_scratch_len();
+            self.with_room(context, room, tasks, |slabs, room| {
+                let (lines, scratch) = room.split_at_mut(width * length);
+                for slab in slabs.chunks_mut(slab) {
+                    for first in (0..stride).step_by(TOGETHER) {
+                        let count = TOGETHER.min(stride - first);
+                        let places = (0..length).flat_map(|point| {
+                            (0..count).map(move |line| {
+                                (line * length + point, point * stride + first + line)
+                            })
+                        });
+                        places.clone().for_each(|(near, far)| lines[near] = slab[far]);
+                        plan.process_with_scratch(&mut lines[..count * length], scratch);
+                        places.for_each(|(near, far)| slab[far] = lines[near]);
                     }
-                });
-            });
+                }
+            })?;
             stride = slab;
         }
+        Ok(())
     }
 
-    fn plans(&self) -> &Plans<T> {
-        self.plans.get_or_init(|| {
+    fn plans(&self) -> Result<&Plans<T>> {
+        // The planners abort if memory runs out, so as much as they could need is tried first.
+        if self.plans.get().is_none() {
+            let count = self.lengths.iter().map(|&length| most_table_entries(length)).sum();
+            drop(std::hint::black_box(reserve::<T>(count, "the tables of an FFT")?));
+        }
+        Ok(self.plans.get_or_init(|| {
             let direction = match self.kind {
                 FftKind::Fft | FftKind::Rfft => FftDirection::Forward,
                 FftKind::Ifft | FftKind::Irfft => FftDirection::Inverse,
@@ -203,13 +216,48 @@ impl<T: FftNum> Transform<T> {
                 last,
                 others: others.iter().map(|&length| planner.plan_fft(length, direction)).collect(),
             }
-        })
+        }))
     }
 
-    fn with_room(&self, elements: usize, work: impl FnOnce(&mut [Complex<T>])) {
-        let mut room = self.spare.lock().pop().unwrap_or_default();
-        room.resize(elements, T::zero().into());
-        work(&mut room);
-        self.spare.lock().push(room);
+    /// Shares `tasks` among the threads, and lends each `count` elements of working memory.
+    fn with_room<Task>(
+        &self,
+        context: &Context,
+        count: usize,
+        tasks: impl Iterator<Item = Task> + Send,
+        work: impl Fn(Task, &mut [Complex<T>]) + Sync,
+    ) -> Result<()> {
+        let failure = OnceLock::new();
+        context.for_each(tasks, |task| {
+            let spare = self.spare.lock().pop().filter(|room| room.capacity() >= count);
+            match spare.map_or_else(|| reserve(count, "the workspace of an FFT"), Ok) {
+                Ok(mut room) => {
+                    room.resize(count, T::zero().into());
+                    work(task, &mut room);
+                    self.spare.lock().push(room);
+                }
+                Err(error) => _ = failure.set(error),
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
     }
+}
+
+fn reserve<T>(count: usize, what: &str) -> Result<Vec<Complex<T>>> {
+    let mut room = Vec::new();
+    room.try_reserve_exact(count)
+        .map_err(|_| out_of_memory(what, count.saturating_mul(size_of::<Complex<T>>())))?;
+    Ok(room)
+}
+
+/// A bound on the complex numbers that planning one length holds at once. Small factors need their
+/// twiddles. The rest is a convolution of up to four times its length, with its own plan and operands.
+fn most_table_entries(length: usize) -> usize {
+    let mut rest = length;
+    for factor in [2, 3, 5, 7, 11] {
+        while rest.is_multiple_of(factor) {
+            rest /= factor;
+        }
+    }
+    3 * length + 14 * rest
 }

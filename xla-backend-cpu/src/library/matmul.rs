@@ -6,6 +6,7 @@ use std::ops::Neg;
 use smallvec::SmallVec;
 use xla_gemm::{Accumulator, Axis, Block, CachePolicy, Layout, MatrixMut, MatrixRef, MulParams};
 use xla_hlo::{Dot, accumulator_type};
+use xla_service::Result;
 use xla_shape::{ArrayShape, Dims, ElementType};
 
 use super::{Call, Context, Epilogue, Input, Kernel, elements, elements_mut};
@@ -186,9 +187,10 @@ impl Kernel for RealDot {
         Some(self.layouts[2].shape()[2])
     }
 
-    fn run(&self, call: Call<'_, '_>) {
+    fn run(&self, call: Call<'_, '_>) -> Result<()> {
         let inputs = [call.inputs[0], call.inputs[1]];
         self.types.multiply(call.context, &self.layouts, inputs, call.outputs[0], call.epilogue);
+        Ok(())
     }
 }
 
@@ -232,7 +234,7 @@ impl Kernel for ComplexDot {
         self.scratch_bytes
     }
 
-    fn run(&self, call: Call<'_, '_>) {
+    fn run(&self, call: Call<'_, '_>) -> Result<()> {
         let expanded = &mut call.scratch[..self.scratch_bytes];
         match self.types.sums {
             xla_gemm::ElementType::F32 => self.expand::<f32>(call.inputs[1].bytes, expanded),
@@ -240,5 +242,6 @@ impl Kernel for ComplexDot {
         }
         let inputs = [call.inputs[0], Input { bytes: expanded, identity: None }];
         self.types.multiply(call.context, &self.layouts, inputs, call.outputs[0], None);
+        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Kernels written in Rust, for the ops where an algorithm beats a generated loop.
 //!
 //! A constructor only plans, so it is cheap, and gives `None` for what it does not cover. A kernel
-//! then runs on plain bytes, and cannot fail. Inputs need only be aligned to their element, and
+//! then runs on plain bytes, and fails only for want of memory. Inputs need only be aligned to their element, and
 //! outputs are never read before they are written.
 
 mod context;
@@ -14,6 +14,8 @@ mod tests;
 mod triangular;
 
 use std::ops::Range;
+
+use xla_service::{Error, ErrorKind, Result};
 
 pub use context::Context;
 pub use convolution::convolution;
@@ -44,7 +46,7 @@ pub trait Kernel: Send + Sync {
     }
 
     /// Computes the outputs.
-    fn run(&self, call: Call<'_, '_>);
+    fn run(&self, call: Call<'_, '_>) -> Result<()>;
 }
 
 /// Is given rows and columns of the result as soon as they are finished, each place once. Columns
@@ -77,6 +79,12 @@ pub struct Input<'a> {
     pub bytes: &'a [u8],
     /// Lets its packed form be cached. Temporaries and donated buffers have none.
     pub identity: Option<&'a Identity>,
+}
+
+/// The error for memory that the plan could not size, and the system does not have.
+pub fn out_of_memory(what: &str, bytes: usize) -> Error {
+    let message = format!("out of memory: {bytes} bytes wanted for {what}");
+    Error::new(ErrorKind::ResourceExhausted, message)
 }
 
 /// The whole elements in `bytes`. An empty buffer may have any address.

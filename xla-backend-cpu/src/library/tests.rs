@@ -87,7 +87,7 @@ fn check_with(
         let epilogue = |rows: Range<usize>, columns: Range<usize>| {
             *finished.lock() += rows.len() * columns.len()
         };
-        kernel.run(Call {
+        let outcome = kernel.run(Call {
             inputs: &inputs,
             outputs: &mut arrays
                 .iter_mut()
@@ -101,6 +101,7 @@ fn check_with(
             epilogue: kernel.epilogue_columns().and(Some(&epilogue)),
             less: Some(&|a, b| numbers[a] < numbers[b]),
         });
+        outcome.unwrap();
         assert!(
             kernel.epilogue_columns().is_none() || *finished.lock() == arrays[0].scalars().len(),
             "{text}"

@@ -6,6 +6,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use num_complex::{Complex32, Complex64};
 use xla_hlo::{Transpose, TriangularSolve};
+use xla_service::Result;
 use xla_shape::{ArrayShape, ElementType};
 
 use super::context::{Batches, rows_per_task};
@@ -127,7 +128,7 @@ impl<T: Number> Kernel for Cholesky<T> {
         "cholesky"
     }
 
-    fn run(&self, call: Call<'_, '_>) {
+    fn run(&self, call: Call<'_, '_>) -> Result<()> {
         let area = (self.size * self.size).max(1);
         let share = area * rows_per_task(area * self.size);
         let inputs = elements::<T>(call.inputs[0].bytes).chunks(share);
@@ -139,6 +140,7 @@ impl<T: Number> Kernel for Cholesky<T> {
                 }
             }
         });
+        Ok(())
     }
 }
 
@@ -180,11 +182,11 @@ impl<T: Number> Kernel for Solve<T> {
         self.batches.scratch_bytes()
     }
 
-    fn run(&self, call: Call<'_, '_>) {
+    fn run(&self, call: Call<'_, '_>) -> Result<()> {
         let (a_area, b_area, count) =
             (self.size * self.size, self.size * self.vectors, self.batches.rows);
         if b_area == 0 {
-            return;
+            return Ok(());
         }
         let a = elements::<T>(call.inputs[0].bytes).chunks(count * a_area);
         let b = elements::<T>(call.inputs[1].bytes).chunks(count * b_area);
@@ -194,6 +196,7 @@ impl<T: Number> Kernel for Solve<T> {
                 self.solve(call.context, a, b, x, elements_mut(scratch));
             }
         });
+        Ok(())
     }
 }
 

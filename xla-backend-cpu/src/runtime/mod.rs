@@ -2,19 +2,24 @@
 
 mod describe;
 mod float_mode;
+mod guard;
 mod run;
 
 use std::sync::Arc;
 
 use xla_jit::{Code, FunctionId};
-use xla_service::{Executable, Frame, Stage, StepInfo};
+use xla_service::{Device, Executable, Frame, HostInterface, Stage, StepInfo};
 
+pub(crate) use self::guard::guard_device;
 use crate::Result;
 use crate::library::{Context, Identity, Kernel};
 use crate::plan::{About, BufferId, Home};
 use crate::routine::Routine;
 
 pub(crate) struct CpuExecutable {
+    pub interface: HostInterface,
+    /// Present if each buffer is to end at a guard page.
+    pub guard_device: Option<Device>,
     pub steps: Vec<Step>,
     /// Absent if no step is generated.
     pub code: Option<Code>,

@@ -1,7 +1,7 @@
 //! Runs steps. This is where places become pointers and slices.
 //!
-//! All of it rests on three facts. The frame's leaves have their shapes' sizes, and nothing else
-//! writes to them. The plan gives buffers that are live together separate memory, apart from those
+//! All of it rests on three facts. The frame has passed the interface's check, and nothing else
+//! writes to it. The plan gives buffers that are live together separate memory, apart from those
 //! that a generated kernel may share, and writes only to results and temporaries. And a generated
 //! kernel clamps or guards every index that it cannot prove to be inside its array.
 #![allow(unsafe_code)]
@@ -12,9 +12,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use smallvec::SmallVec;
 use xla_jit::FunctionId;
-use xla_service::{Error, Frame};
+use xla_service::{Allocator, DeviceMemory, Error, ErrorKind, Frame};
 
 use super::float_mode::flushing_subnormals;
+use super::guard::Guarded;
 use super::{CpuExecutable, Place, Step, Work};
 use crate::Result;
 use crate::library::{Call, Input};
@@ -26,25 +27,53 @@ const COPY_TASK_BYTES: usize = 1 << 19;
 type Table = SmallVec<[usize; 16]>;
 
 pub(super) fn run(executable: &CpuExecutable, frame: &mut Frame<'_>) -> Result<()> {
+    executable.interface.check(frame)?;
     let runtime = frame.runtime();
+    let guarded = match &executable.guard_device {
+        Some(device) => Some(Guarded::new(device, &executable.steps, frame)?),
+        None => None,
+    };
     let arena = (executable.arena_bytes > 0)
-        .then(|| runtime.allocator().allocate(executable.arena_bytes))
+        .then(|| allocate_arena(runtime.allocator(), executable.arena_bytes))
         .transpose()?;
     let run = Run {
         executable,
         frame,
+        guarded: guarded.as_ref(),
         arena: arena
             .as_ref()
             .map_or(std::ptr::dangling_mut::<u128>().cast(), |memory| memory.address()),
         generated: Generated { executable, cancel: runtime.cancel_flag() },
         uses_cache: Cell::new(false),
     };
-    run.block(&executable.steps)
+    run.block(&executable.steps)?;
+    if let Some(guarded) = guarded {
+        guarded.finish(frame);
+    }
+    Ok(())
+}
+
+/// The allocator may be anybody's.
+fn allocate_arena(allocator: &dyn Allocator, size: usize) -> Result<DeviceMemory> {
+    let mut memory = allocator.allocate(size)?;
+    match memory.bytes_mut() {
+        Some(bytes) if bytes.len() >= size && bytes.as_ptr().addr().is_multiple_of(16) => {
+            Ok(memory)
+        }
+        _ => Err(Error::new(
+            ErrorKind::FailedPrecondition,
+            format_args!(
+                "the temporaries need {size} bytes of host memory that can be written, aligned to \
+                 16, but the device's allocator gave {memory:?}"
+            ),
+        )),
+    }
 }
 
 struct Run<'a, 'f> {
     executable: &'a CpuExecutable,
     frame: &'a Frame<'f>,
+    guarded: Option<&'a Guarded>,
     arena: *mut u8,
     generated: Generated<'a>,
     uses_cache: Cell<bool>,
@@ -155,7 +184,7 @@ impl Run<'_, '_> {
                 };
                 self.with_slices(step, step.inputs, step.outputs, |call| {
                     kernel.run(Call { less: Some(&less), ..call })
-                });
+                })?;
             }
         }
         Ok(())
@@ -213,6 +242,9 @@ impl Run<'_, '_> {
     }
 
     fn address(&self, place: &Place) -> usize {
+        if let Some(guarded) = self.guarded {
+            return guarded.address(place);
+        }
         match &place.home {
             Home::Leaf(leaf) => self.frame.addresses()[*leaf] as usize,
             Home::Constant(bytes) => bytes.as_ptr() as usize,

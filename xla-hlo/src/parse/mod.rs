@@ -51,7 +51,7 @@ fn read_all<'a, T>(
     read: impl FnOnce(&mut Cursor<'a>) -> Result<T>,
 ) -> std::result::Result<T, ParseError> {
     let mut cursor = Cursor::new(text);
-    let value = read(&mut cursor).and_then(|value| {
+    let value = xla_float_mode::FloatMode::Ieee.run(|| read(&mut cursor)).and_then(|value| {
         cursor.peek().map_or(Ok(value), |_| Err(cursor.expected("the end of the text")))
     });
     value.map_err(|failure| ParseError::new(text, failure.offset, failure.message))

@@ -1,9 +1,14 @@
 //! Functions of real numbers.
 
 pub use libm::{
-    acos, acosh, asin, asinh, atan2, atanh, cbrt, cos, cosh, erf, erfc, exp, expm1, fmod, log,
-    log1p, pow, sin, sinh, tan, tanh,
+    acos, asin, asinh, atan2, atanh, cbrt, cos, cosh, erf, erfc, exp, expm1, fmod, log, log1p, pow,
+    sin, sinh, tan, tanh,
 };
+
+/// The inverse hyperbolic cosine, which is NaN below 1. `libm`'s gives numbers for some negative `x`.
+pub fn acosh(x: f64) -> f64 {
+    if x < 1.0 { f64::NAN } else { libm::acosh(x) }
+}
 
 /// `1 / (1 + exp(-x))`, accurate in both tails.
 pub fn logistic(x: f64) -> f64 {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use xla_float_mode::FloatMode;
 use xla_hlo::{Literal, Module, Shape};
 
 use super::handles::foreign_handle;
@@ -71,7 +72,9 @@ impl Service for LocalService {
     }
 
     fn compile(&self, module: &Module, options: &CompileOptions) -> Result<Program> {
-        crate::compile::compile(&*self.0, module, options).map(Program::from)
+        FloatMode::Ieee
+            .run(|| crate::compile::compile(&*self.0, module, options))
+            .map(Program::from)
     }
 
     fn execute(

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use parking_lot::Mutex;
+use xla_float_mode::FloatMode;
 use xla_hlo::Module;
 
 use super::dump::Dumper;
@@ -79,7 +80,7 @@ impl<'a> Compilation<'a> {
             return Ok(false);
         }
         let _span = tracing::debug_span!("pass", name).entered();
-        let Some(changed) = pass(module)? else { return Ok(false) };
+        let Some(changed) = FloatMode::Ieee.run(|| pass(module))? else { return Ok(false) };
         *module = changed;
         if let Some(dumper) = self.dumper.as_ref().filter(|dumper| dumper.wants_pass(name)) {
             dumper.write(&format!("{:04}.after_{name}", self.passes.len()), module)?;

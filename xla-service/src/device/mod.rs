@@ -25,7 +25,8 @@ pub struct DeviceOptions {
     /// The most freed bytes to keep for reuse. The default is 1 GiB.
     pub cache_limit: usize,
     /// Ends each allocation exactly at a page that faults, so that an overrun crashes at once.
-    /// Allocations are then aligned only as far as their size is. For fuzzing, on Unix.
+    /// Allocations are then aligned only as far as their size is. The CPU backend guards each
+    /// temporary and constant too. For tests, on Unix.
     pub guard_pages: bool,
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use xla_literal::{Bytes, Literal, Shape};
+use xla_literal::{Bytes, Literal, LiteralError, Shape};
 
 use super::CopyEngine;
 use super::feed::Feed;
@@ -242,7 +242,11 @@ impl TransferManager {
     pub fn transfer_buffer_from_device(&self, stream: &Stream, buffer: &Buffer) -> Result<Vec<u8>> {
         stream.run_blocking(|| {
             buffer.wait_until_ready()?;
-            Ok(self.0.copy_engine.to_host(&buffer.read())?.to_vec())
+            let (bytes, mut copy) = (self.0.copy_engine.to_host(&buffer.read())?, Vec::new());
+            copy.try_reserve_exact(bytes.len())
+                .map_err(|_| LiteralError::OutOfMemory(bytes.len()))?;
+            copy.extend_from_slice(&bytes);
+            Ok(copy)
         })
     }
 

@@ -16,6 +16,9 @@ use crate::{
 /// type. Nothing else writes to any of them during the run. Results overlap nothing, except that an
 /// aliased result *is* its argument, and starts with that argument's contents. Other results start
 /// with unspecified contents, and other arguments must not be written.
+///
+/// That holds for the module that the service compiled, on a device that keeps its own promises.
+/// `unsafe` code may rely on it only after [`HostInterface::check`](crate::HostInterface::check).
 pub struct Frame<'a> {
     pub(super) addresses: SmallVec<[*mut u8; 16]>,
     pub(super) arguments: SmallVec<[Input<'a>; 8]>,

@@ -4,9 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use xla_hlo::{Alias, Literal, Module, Shape, Signature};
+use xla_float_mode::FloatMode;
+use xla_hlo::{Literal, Module, Shape, Signature};
 
 use super::frame::{Frame, Input, Runtime};
+use super::interface::{self, ArgumentLeaf, ResultLeaf};
 use crate::error::catch_panic;
 use crate::memory::Leaves;
 use crate::{
@@ -28,17 +30,6 @@ struct Inner {
     results: Vec<ResultLeaf>,
     /// The module draws random numbers, so expansion gave it a last parameter for the seed.
     takes_seed: bool,
-}
-
-struct ArgumentLeaf {
-    size: usize,
-    aliased_to: Option<usize>,
-}
-
-struct ResultLeaf {
-    size: usize,
-    /// The parameter, and the leaf within it, whose memory this result takes over.
-    aliases: Option<(usize, usize)>,
 }
 
 /// Lets handles and bare buffers take the same path, with no list of one made from a list of the other.
@@ -65,7 +56,8 @@ impl LocalExecutable {
         optimized: Module,
         passes: Vec<&'static str>,
     ) -> Self {
-        let (arguments, results) = flatten(&signature, &optimized.input_output_alias);
+        let interface::Leaves { arguments, results } =
+            interface::Leaves::of(&signature, &optimized.input_output_alias);
         let takes_seed = optimized.entry().parameters().len() > signature.parameters.len();
         Self(Arc::new(Inner {
             executable,
@@ -181,7 +173,7 @@ impl LocalExecutable {
         ScopedShapedBuffer {
             shape: signature.result.clone(),
             device: transfers.device(),
-            leaves: results.iter().map(|leaf| Buffer::promised(leaf.size)).collect(),
+            leaves: results.iter().map(|leaf| Buffer::promised(leaf.extent.size)).collect(),
             tables: tuples
                 .map(|(_, tuple)| Buffer::promised(transfers.byte_size_requirement(tuple)))
                 .collect(),
@@ -290,10 +282,15 @@ impl LocalExecutable {
         arguments: &mut [Argument<'_, T>],
     ) -> Result<DeviceMemory> {
         let memory = match result.aliases {
-            None => self.0.transfers.allocator().allocate(result.size)?,
+            None => self.0.transfers.allocator().allocate(result.extent.size)?,
             Some((parameter, leaf)) => self.take_over(&mut arguments[parameter], leaf)?,
         };
-        check_size(&memory, result.size).map(|()| memory)
+        if memory.size() != result.extent.size {
+            let (given, wanted) = (memory.size(), result.extent.size);
+            let message = format!("a result needs {wanted} bytes, but its memory has {given}");
+            return Err(Error::new(ErrorKind::FailedPrecondition, message));
+        }
+        Ok(memory)
     }
 
     /// The memory of an aliased argument if it is ours alone, and otherwise a copy.
@@ -343,7 +340,7 @@ impl LocalExecutable {
                     frame.arguments.push(Input::Aliased(result));
                 } else {
                     let memory = buffer.read();
-                    check_size(&memory, leaf.size)?;
+                    check_size(&memory, leaf.extent.size)?;
                     frame.addresses.push(memory.address());
                     frame.arguments.push(Input::Held(memory, borrowed.then_some(buffer)));
                 }
@@ -354,7 +351,7 @@ impl LocalExecutable {
             frame.arguments.push(Input::Held(seed.read(), None));
         }
         frame.results.iter().for_each(|memory| frame.addresses.push(memory.address()));
-        catch_panic("the executable", || self.0.executable.run(&mut frame))
+        catch_panic("the executable", || FloatMode::Ieee.run(|| self.0.executable.run(&mut frame)))
     }
 }
 
@@ -364,7 +361,7 @@ impl fmt::Debug for LocalExecutable {
     }
 }
 
-/// Generated code trusts these sizes, so they are checked on the very memory that it gets.
+/// A frame promises these sizes, so they are checked on the very memory that it gets.
 #[inline]
 fn check_size(memory: &DeviceMemory, size: usize) -> Result<()> {
     match memory.size() == size {
@@ -374,31 +371,4 @@ fn check_size(memory: &DeviceMemory, size: usize) -> Result<()> {
             "an argument was donated, or never computed",
         )),
     }
-}
-
-/// The leaves of a verified module's parameters and result.
-fn flatten(signature: &Signature, aliases: &[Alias]) -> (Vec<ArgumentLeaf>, Vec<ResultLeaf>) {
-    let parameters: Vec<_> = signature.parameters.iter().map(Shape::leaves).collect();
-    let outputs = signature.result.leaves();
-    let mut arguments: Vec<Vec<_>> = (parameters.iter())
-        .map(|leaves| {
-            leaves
-                .iter()
-                .map(|(_, leaf)| ArgumentLeaf { size: leaf.byte_size(), aliased_to: None })
-                .collect()
-        })
-        .collect();
-    let mut results: Vec<_> = outputs
-        .iter()
-        .map(|(_, leaf)| ResultLeaf { size: leaf.byte_size(), aliases: None })
-        .collect();
-    for alias in aliases {
-        let result = outputs.binary_search_by(|(index, _)| index.cmp(&alias.output));
-        let leaf = parameters[alias.parameter]
-            .binary_search_by(|(index, _)| index.cmp(&alias.parameter_index));
-        let (result, leaf) = result.ok().zip(leaf.ok()).expect("a verified alias names two leaves");
-        arguments[alias.parameter][leaf].aliased_to = Some(result);
-        results[result].aliases = Some((alias.parameter, leaf));
-    }
-    (arguments.into_iter().flatten().collect(), results)
 }

@@ -1,9 +1,11 @@
 //! Running a compiled module on buffers: checks, donation and results, for every backend.
 
 mod frame;
+mod interface;
 mod local_executable;
 
 pub use frame::{Frame, Runtime};
+pub use interface::HostInterface;
 pub(crate) use local_executable::HoldsBuffer;
 pub use local_executable::LocalExecutable;
 

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use xla_float_mode::FloatMode;
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(10);
 /// As much as a main thread has, so that work behaves the same on a stream as on the caller.
@@ -31,8 +32,9 @@ pub(super) fn spawn(job: impl FnOnce() + Send + 'static) {
         return;
     }
     drop(state);
+    // A new thread inherits the mode of its parent, and would keep it for every later caller.
     let thread = std::thread::Builder::new().name("xla-stream".into()).stack_size(STACK_BYTES);
-    if thread.spawn(work).is_err() {
+    if thread.spawn(|| FloatMode::Ieee.run(work)).is_err() {
         // The system is out of threads. Lending the caller's keeps the stream moving.
         let job = STATE.lock().jobs.pop_front();
         job.into_iter().for_each(|job| job());

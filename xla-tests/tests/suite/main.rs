@@ -1,9 +1,11 @@
 //! Tests across crates. They are one program, so that it is linked once.
 
 mod accuracy;
+mod boundary;
 mod client;
 mod convert;
 mod debug_options;
+mod float_mode;
 mod other_device;
 mod packed_literal;
 mod recorded;

@@ -8,6 +8,7 @@ mod radix;
 mod top_k;
 
 use smallvec::SmallVec;
+use xla_service::Result;
 use xla_shape::ArrayShape;
 
 pub use self::key::SortKey;
@@ -72,7 +73,7 @@ impl Kernel for Sort {
         self.batches.scratch_bytes()
     }
 
-    fn run(&self, call: Call<'_, '_>) {
+    fn run(&self, call: Call<'_, '_>) -> Result<()> {
         let Call { inputs, outputs, scratch, context, less, .. } = call;
         let size = (self.batches.rows * self.length * self.stride).max(1);
         let outputs = outputs.iter_mut().zip(&self.widths);
@@ -93,6 +94,7 @@ impl Kernel for Sort {
                 }
             }
         });
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 //! Once some candidates have been seen, the `k`-th best is a threshold that few later elements
 //! beat. So the row is scanned a block at a time, by a vectorised test that most blocks fail.
 
+use xla_service::Result;
 use xla_shape::ArrayShape;
 
 use super::key::{Bits, Order, SortKey, with_bits};
@@ -46,10 +47,11 @@ impl Kernel for TopK {
         self.batches.scratch_bytes()
     }
 
-    fn run(&self, call: Call<'_, '_>) {
+    fn run(&self, call: Call<'_, '_>) -> Result<()> {
         if self.k > 0 {
             with_bits!(self.order.bytes, B => self.run_on::<B>(call));
         }
+        Ok(())
     }
 }
 
