@@ -5,17 +5,18 @@ use std::ops::Range;
 
 use memmap2::{Mmap, MmapMut};
 
-use crate::{Error, Function, LaneFunction, x86};
+use crate::{Error, Function, LaneFunction, Target, x86};
 
 /// Compiles functions, one after another, into one piece of [`Code`].
 pub struct Compiler {
     assembler: Assembler,
+    target: Target,
     functions: Vec<Range<usize>>,
     callees: Vec<LaneFunction>,
 }
 
 enum Assembler {
-    Avx2(Box<x86::Assembler>),
+    X86(Box<x86::Assembler>),
     #[cfg(portable)]
     Portable(Box<crate::portable::Assembler>),
 }
@@ -30,12 +31,36 @@ pub enum Emitter {
     Portable,
     /// `Portable` as it is on an x86-64 CPU without AVX. It lets a newer one test that code.
     Sse,
+    /// As `Avx2`, with AVX-512 F, BW, DQ and VL.
+    Avx512,
+}
+
+impl Emitter {
+    /// The registers that its code has.
+    pub fn target(self) -> Target {
+        match self {
+            Self::Avx2 => Target::AVX2,
+            Self::Avx512 => Target::AVX512,
+            Self::Portable | Self::Sse => Target::PORTABLE,
+        }
+    }
+
+    /// Those that this machine and this build can run, the best first.
+    pub fn supported() -> impl Iterator<Item = Self> {
+        [Self::Avx512, Self::Avx2, Self::Portable, Self::Sse].into_iter().filter(|emitter| {
+            match emitter {
+                Self::Avx512 | Self::Avx2 => x86::is_supported(emitter.target()),
+                Self::Portable => cfg!(portable),
+                Self::Sse => cfg!(all(portable, target_arch = "x86_64")),
+            }
+        })
+    }
 }
 
 impl Default for Emitter {
     /// The best for this machine.
     fn default() -> Self {
-        if x86::is_supported() { Self::Avx2 } else { Self::Portable }
+        Self::supported().next().unwrap_or(Self::Portable)
     }
 }
 
@@ -60,9 +85,15 @@ impl Compiler {
 
     /// A compiler that uses the given emitter, if this machine and this build have it.
     pub fn with_emitter(emitter: Emitter) -> Result<Self, Error> {
+        let target = emitter.target();
         let assembler = match emitter {
-            Emitter::Avx2 if x86::is_supported() => {
-                Assembler::Avx2(Box::new(x86::Assembler::new()))
+            Emitter::Avx2 | Emitter::Avx512 if x86::is_supported(target) => {
+                Assembler::X86(Box::new(x86::Assembler::new()))
+            }
+            Emitter::Avx512 => {
+                return Err(Error::UnsupportedCpu(
+                    "it is not x86-64 Unix with AVX-512 F, BW, DQ and VL",
+                ));
             }
             Emitter::Avx2 => {
                 return Err(Error::UnsupportedCpu("it is not x86-64 Unix with AVX2, FMA and F16C"));
@@ -78,14 +109,22 @@ impl Compiler {
                 return Err(Error::UnsupportedCpu("this build lacks the cargo feature `portable`"));
             }
         };
-        Ok(Self { assembler, functions: Vec::new(), callees: Vec::new() })
+        Ok(Self { assembler, target, functions: Vec::new(), callees: Vec::new() })
     }
 
     /// Verifies and compiles a function.
     pub fn add(&mut self, function: &Function) -> Result<FunctionId, Error> {
         function.verify()?;
+        let for_avx512 = function.target.filter(|target| target.has_avx512());
+        if for_avx512.is_some() && !self.target.has_avx512() {
+            return Err(Error::Invalid(
+                "it was built for AVX-512, which this emitter lacks".into(),
+            ));
+        }
         self.functions.push(match &mut self.assembler {
-            Assembler::Avx2(assembler) => x86::compile(function, assembler),
+            Assembler::X86(assembler) => {
+                x86::compile(function, for_avx512.unwrap_or(self.target), assembler)
+            }
             #[cfg(portable)]
             Assembler::Portable(assembler) => assembler.compile(function)?,
         });
@@ -96,7 +135,7 @@ impl Compiler {
     /// Makes the functions executable.
     pub fn finish(self) -> Result<Code, Error> {
         let bytes = match self.assembler {
-            Assembler::Avx2(assembler) => assembler.finish(),
+            Assembler::X86(assembler) => assembler.finish(),
             #[cfg(portable)]
             Assembler::Portable(assembler) => assembler.finish(),
         };

@@ -7,10 +7,20 @@ use crate::MAX_LANES;
 
 pub(crate) const OPERANDS: usize = 4;
 pub(crate) const ROW_BYTES: usize = size_of::<[u64; MAX_LANES]>();
-pub(crate) const BLOCK_BYTES: usize = size_of::<Block>();
+pub(crate) const BLOCK_BYTES: usize = size_of::<Block<MAX_LANES>>();
 
-/// A row for each operand, which its result replaces. Generated code zeroes it on entry.
-type Block = [[u64; MAX_LANES]; OPERANDS];
+/// A row for each operand, which its result replaces. Generated code zeroes it on entry, so a call
+/// on few lanes has short rows.
+type Block<const LANES: usize> = [[u64; LANES]; OPERANDS];
+
+/// For a call on this many lanes, the length of the block's rows and the address to call.
+pub(crate) fn entry(lanes: usize) -> (usize, i64) {
+    match lanes {
+        ..=8 => (8, run_lanes::<8> as *const () as i64),
+        9..=32 => (32, run_lanes::<32> as *const () as i64),
+        _ => (MAX_LANES, run_lanes::<MAX_LANES> as *const () as i64),
+    }
+}
 
 /// A Rust function that generated code calls for each lane.
 ///
@@ -50,7 +60,11 @@ impl fmt::Debug for LaneFunction {
 }
 
 /// What `Op::Call` calls. The `Code` keeps `function` alive, and the block is in its stack frame.
-pub(crate) extern "C" fn run_lanes(function: &Named, block: &mut Block, lanes: usize) {
+extern "C" fn run_lanes<const LANES: usize>(
+    function: &Named,
+    block: &mut Block<LANES>,
+    lanes: usize,
+) {
     for lane in 0..lanes {
         let results = (function.run)(std::array::from_fn(|row| block[row][lane]));
         block.iter_mut().zip(results).for_each(|(row, result)| row[lane] = result);

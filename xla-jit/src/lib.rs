@@ -37,6 +37,7 @@ mod ir;
 mod math;
 #[cfg(portable)]
 mod portable;
+mod target;
 #[cfg(test)]
 mod tests;
 mod x86;
@@ -45,6 +46,7 @@ pub use builder::{Address, Builder, Operand, Value};
 pub use code::{Code, Compiler, Emitter, FunctionId};
 pub use host::LaneFunction;
 pub use ir::{Function, Lane, MAX_LANES, Memory};
+pub use target::Target;
 
 /// Why functions could not become machine code.
 #[derive(Debug, thiserror::Error)]

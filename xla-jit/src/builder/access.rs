@@ -3,8 +3,8 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::{Builder, Motion, Value};
-use crate::host::{BLOCK_BYTES, LaneFunction, OPERANDS, ROW_BYTES};
-use crate::ir::{Access, Lane, Memory, Op, Type};
+use crate::host::{self, BLOCK_BYTES, LaneFunction, OPERANDS, ROW_BYTES};
+use crate::ir::{Access, Function, Lane, Memory, Op, Type};
 
 /// Where the lanes of a vector lie in memory. Distances are counted in elements.
 #[derive(Clone, Copy)]
@@ -139,17 +139,18 @@ impl Builder {
     ) -> Vec<Value<'b>> {
         let lanes = operands.iter().map(|operand| operand.lanes()).fold(1, usize::max);
         for (row, operand) in operands.iter().enumerate() {
-            self.store(self.block_row(row, operand.lane()), operand.splat(lanes));
+            self.store(self.block_row(row, operand.lane(), lanes), operand.splat(lanes));
         }
         let callee = {
-            let callees = &mut self.state.borrow_mut().function.callees;
+            let Function { callees, block_bytes, .. } = &mut self.state.borrow_mut().function;
+            *block_bytes = (*block_bytes).max((OPERANDS * row_bytes(lanes)) as u32);
             callees.push(function.clone());
             callees.len() as u32 - 1
         };
         let op = Op::Call { callee, lanes: lanes as u8 };
         self.emit(op, Type::Unit, &[self.block()], Motion::Pinned);
         let rows = results.iter().enumerate();
-        rows.map(|(row, &lane)| self.load_now(self.block_row(row, lane), lanes)).collect()
+        rows.map(|(row, &lane)| self.load_now(self.block_row(row, lane, lanes), lanes)).collect()
     }
 
     /// `usual`, but the results of a [`call`](Self::call) in the lanes where `rare` is set. Without any, no call is made.
@@ -177,14 +178,19 @@ impl Builder {
         (0..usual.len()).map(|row| self.load_now(result(row), lanes)).collect()
     }
 
-    fn block_row(&self, row: usize, lane: Lane) -> Address<'_> {
+    fn block_row(&self, row: usize, lane: Lane, lanes: usize) -> Address<'_> {
         assert!(row < OPERANDS, "a call has at most {OPERANDS} operands and results");
         let size = lane.bits() as usize / 8;
-        let start = Address::new(self.block(), lane.into()).offset((row * ROW_BYTES / size) as i64);
+        let start =
+            Address::new(self.block(), lane.into()).offset((row * row_bytes(lanes) / size) as i64);
         start.stride((size_of::<u64>() / size) as i64)
     }
 
     fn block(&self) -> Value<'_> {
         self.reserve(0, BLOCK_BYTES)
     }
+}
+
+fn row_bytes(lanes: usize) -> usize {
+    host::entry(lanes).0 * size_of::<u64>()
 }

@@ -1,4 +1,4 @@
-//! Conversions between lane types. Those that vector units lack are composed here, once.
+//! Conversions between lane types. Those that only AVX-512 has are composed here, once.
 
 use super::Value;
 use crate::ir::{Conversion, Lane, Op, Type};
@@ -48,7 +48,16 @@ impl Value<'_> {
 
     /// A float, rounded to another float type.
     pub fn to_float(self, to: Lane) -> Self {
-        if self.lane() == to { self } else { self.convert(Conversion::Float, to) }
+        match (self.lane(), self.as_constant()) {
+            (from, _) if from == to => self,
+            (Lane::F32, Some(bits))
+                if to == Lane::F64 && f32::from_bits(bits as u32).is_normal() =>
+            {
+                let wide = f64::from(f32::from_bits(bits as u32));
+                self.builder.constant(to, wide.to_bits()).splat(self.lanes())
+            }
+            _ => self.convert(Conversion::Float, to),
+        }
     }
 
     /// An `F64` as an `F32` whose last bit is set if anything was lost, so that rounding it again,
@@ -74,7 +83,10 @@ impl Value<'_> {
     /// An integer as a float, rounded once.
     pub fn int_to_float(self, to: Lane, signed: bool) -> Self {
         match (self.lane(), to) {
-            (Lane::I32, _) if signed => self.convert(Conversion::IntToFloat, to),
+            (from, _) if signed && (from == Lane::I32 || self.builder.has_avx512()) => {
+                self.convert(Conversion::IntToFloat, to)
+            }
+            _ if self.builder.has_avx512() => self.convert(Conversion::UnsignedToFloat, to),
             (Lane::I32, _) => {
                 let half = |bits: Self| bits.convert(Conversion::IntToFloat, to);
                 half(self >> 16).mul_add(65536.0, half(self & 0xffff))
@@ -108,7 +120,10 @@ impl Value<'_> {
         let limit = 2f64.powi(value_bits as i32);
         let x = self.eq(self).select(self, 0).max(if signed { -limit } else { 0.0 });
         let in_range = match to {
-            Lane::I32 if signed => x.convert(Conversion::FloatToInt, to),
+            _ if signed && (to == Lane::I32 || self.builder.has_avx512()) => {
+                x.convert(Conversion::FloatToInt, to)
+            }
+            _ if self.builder.has_avx512() => x.convert(Conversion::FloatToUnsigned, to),
             _ => {
                 let whole = x.to_float(Lane::F64).trunc();
                 let high = (whole * (1.0 / TWO_32)).floor();

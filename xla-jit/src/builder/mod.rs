@@ -1,6 +1,7 @@
 //! Builds functions. A value is computed once, in the outermost loop that can compute it.
 
 mod access;
+mod combine;
 mod convert;
 mod operators;
 mod value;
@@ -12,6 +13,7 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::Target;
 use crate::ir::{
     ARGUMENTS, Carried, Function, Inst, Lane, Op, ROOT, Region, RegionId, Type, ValueId,
 };
@@ -25,6 +27,7 @@ pub use value::Value;
 /// includes loads: see [`Builder::fence`].
 pub struct Builder {
     state: RefCell<State>,
+    avoids_subnormals: bool,
 }
 
 struct State {
@@ -58,7 +61,7 @@ impl Default for Builder {
 }
 
 impl Builder {
-    /// Starts an empty function.
+    /// Starts an empty function, which every emitter can compile.
     pub fn new() -> Self {
         let mut function = Function::default();
         function.regions.push(Region::default());
@@ -71,7 +74,39 @@ impl Builder {
             fence_depth: 0,
             private: Vec::new(),
         };
-        Self { state: RefCell::new(state) }
+        Self { state: RefCell::new(state), avoids_subnormals: false }
+    }
+
+    /// Starts an empty function that may use all that `target` has. Its results are the same.
+    pub fn for_target(target: Target) -> Self {
+        let mut builder = Self::new();
+        builder.state.get_mut().function.target = Some(target);
+        builder
+    }
+
+    /// Makes [`Value::guarded_mul`], its siblings and the transcendental functions take detours
+    /// that are as quick for subnormals as for other numbers, and several times slower than usual.
+    #[must_use]
+    pub fn avoiding_subnormals(self) -> Self {
+        Self { avoids_subnormals: true, ..self }
+    }
+
+    /// Asked by each op that has a detour.
+    pub(crate) fn takes_detour(&self) -> bool {
+        self.state.borrow_mut().function.has_detour = true;
+        self.avoids_subnormals
+    }
+
+    pub(crate) fn has_avx512(&self) -> bool {
+        self.state.borrow().function.target.is_some_and(Target::has_avx512)
+    }
+
+    /// Whether a mask for a value of this type gets a register of its own kind.
+    fn has_mask_register_for(&self, ty: Type) -> bool {
+        let bytes = ty.lanes() * ty.lane().bits() as usize / 8;
+        let target = self.state.borrow().function.target;
+        target
+            .is_some_and(|target| target.has_avx512() && 2 * bytes > Target::AVX512.vector_bytes())
     }
 
     /// The finished function, without whatever no effect depends on.

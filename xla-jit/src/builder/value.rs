@@ -147,6 +147,9 @@ impl<'b> Value<'b> {
         match mask.as_constant() {
             Some(0) => b,
             Some(_) => a,
+            None if !a.lane().is_mask() && self.builder.has_mask_register_for(a.ty) => {
+                self.builder.pure(Op::Select, a.ty, &[mask, a, b])
+            }
             None if b.as_constant() == Some(0) => a & mask.bitcast(a.lane()),
             None if a.as_constant() == Some(0) => b.and_not(mask.bitcast(a.lane())),
             None => self.builder.pure(Op::Select, a.ty, &[mask, a, b]),
@@ -209,6 +212,11 @@ impl<'b> Value<'b> {
         }
     }
 
+    /// `self * 2^exponent` for two floats, on a target that has AVX-512.
+    pub(crate) fn scale(self, exponent: Self) -> Self {
+        self.binary(Binary::Scale, exponent)
+    }
+
     pub(super) fn sign_mask(self) -> Self {
         self.builder.constant(self.lane(), 1 << (self.lane().bits() - 1))
     }
@@ -231,16 +239,25 @@ impl<'b> Value<'b> {
         if op.is_commutative() && a.as_constant().is_some() {
             (a, b) = (b, a);
         }
-        a.simplified(op, b).unwrap_or_else(|| self.builder.pure(Op::Binary(op), a.ty, &[a, b]))
+        a.simplified(op, b)
+            .or_else(|| a.combined(op, b))
+            .unwrap_or_else(|| self.builder.pure(Op::Binary(op), a.ty, &[a, b]))
     }
 
     /// Removes the trivial integer arithmetic that addresses are full of.
     fn simplified(self, op: Binary, other: Self) -> Option<Self> {
         use Binary::{Add, And, Mul, Or, ShiftLeft, ShiftRight, ShiftRightSigned, Sub, Xor};
         let constant = other.as_constant().filter(|_| !self.lane().is_float())?;
-        let all_ones = u64::MAX >> (64 - self.lane().bits());
+        let width = u64::from(self.lane().bits());
+        let all_ones = u64::MAX >> (64 - width);
         match (op, self.as_constant(), constant) {
             (Add | Sub | Or | Xor | ShiftLeft | ShiftRight | ShiftRightSigned, _, 0) => Some(self),
+            (ShiftLeft | ShiftRight, _, amount) if amount >= width => {
+                Some(self.like(0).coerce(self.ty))
+            }
+            (ShiftRightSigned, _, amount) if amount >= width => {
+                Some(self.shr_signed(width as i64 - 1))
+            }
             (Mul, _, 1) => Some(self),
             (And, _, bits) if bits == all_ones => Some(self),
             (Mul | And, _, 0) => Some(other),

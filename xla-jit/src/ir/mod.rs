@@ -7,7 +7,7 @@ mod verify;
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 use smallvec::SmallVec;
 
-use crate::LaneFunction;
+use crate::{LaneFunction, Target};
 pub(crate) use types::Type;
 pub use types::{Lane, MAX_LANES, Memory};
 
@@ -24,6 +24,11 @@ pub struct Function {
     pub(crate) stack_bytes: u32,
     /// The Rust functions that [`Op::Call`] names.
     pub(crate) callees: Vec<LaneFunction>,
+    /// How much of the stack area they are shown, which starts as zero.
+    pub(crate) block_bytes: u32,
+    /// What it was built for. Without one, it suits every emitter.
+    pub(crate) target: Option<Target>,
+    pub(crate) has_detour: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -77,6 +82,8 @@ pub(crate) enum Op {
     Binary(Binary),
     /// `a * b + c`, rounded once.
     MulAdd,
+    /// Each bit looked up in a truth table, whose row the three operands number. AVX-512 only.
+    Logic(u8),
     /// Gives a mask; for indices, -1 or 0.
     Compare(Comparison),
     /// `mask ? a : b`.
@@ -140,6 +147,7 @@ pub(crate) enum Unary {
 }
 
 /// Integers wrap. Shift amounts are unsigned, and an over-wide shift moves every bit out.
+/// The builder leaves none that is over-wide by a constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Binary {
     Add,
@@ -159,6 +167,10 @@ pub(crate) enum Binary {
     ShiftLeft,
     ShiftRight,
     ShiftRightSigned,
+    /// By a constant. AVX-512 only.
+    RotateLeft,
+    /// `a * 2^b`, for floats of which the second is whole. AVX-512 only.
+    Scale,
 }
 
 /// Integers compare as signed. Only `Ne` holds for a NaN.
@@ -172,10 +184,14 @@ pub(crate) enum Comparison {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Conversion {
-    /// From `I32` to either float.
+    /// From `I32`, or with AVX-512 from `I64`, to either float.
     IntToFloat,
-    /// From either float to `I32`, towards zero. Out of range, the result is unspecified.
+    /// The other way, towards zero. Out of range, the result is unspecified.
     FloatToInt,
+    /// As `IntToFloat`. AVX-512 only.
+    UnsignedToFloat,
+    /// As `FloatToInt`. AVX-512 only.
+    FloatToUnsigned,
     /// Between `F32` and `F64`.
     Float,
     /// Integers and masks, from 32 to 64 bits.
@@ -192,9 +208,19 @@ impl Binary {
     pub fn is_commutative(self) -> bool {
         matches!(self, Self::Add | Self::Mul | Self::And | Self::Or | Self::Xor)
     }
+
+    pub fn is_bitwise(self) -> bool {
+        matches!(self, Self::And | Self::Or | Self::Xor | Self::AndNot)
+    }
 }
 
 impl Function {
+    /// Whether a builder that [avoids subnormals](crate::Builder::avoiding_subnormals) makes other
+    /// code for it than one that does not.
+    pub fn has_detour(&self) -> bool {
+        self.has_detour
+    }
+
     pub(crate) fn constant(&self, value: ValueId) -> Option<u64> {
         match self.insts[value].op {
             Op::Const(bits) => Some(bits),

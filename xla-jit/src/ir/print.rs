@@ -53,6 +53,7 @@ impl Function {
                 return format!("store {}, {}", address(access, &args[1..]), args[0]);
             }
             Op::Call { callee, .. } => format!("call {}", self.callees[callee as usize].name()),
+            Op::Logic(table) => format!("logic({table:#04x})"),
             Op::Unary(op) => format!("{op:?}"),
             Op::Binary(op) => format!("{op:?}"),
             Op::Compare(op) => format!("{op:?}"),

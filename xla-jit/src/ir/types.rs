@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// The most lanes that a vector can have.
-pub const MAX_LANES: usize = 32;
+pub const MAX_LANES: usize = 64;
 
 /// What one lane of a vector holds. Narrower elements are widened as they are loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

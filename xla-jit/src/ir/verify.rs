@@ -4,7 +4,7 @@ use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 
 use super::{Binary, Conversion, Function, Inst, Lane, Op, ROOT, RegionId, Type, ValueId};
-use crate::Error;
+use crate::{Error, Target};
 
 impl Function {
     pub(crate) fn verify(&self) -> Result<(), Error> {
@@ -66,13 +66,14 @@ impl Function {
             (Op::Argument(_) | Op::Const(_) | Op::Stack(_) | Op::Loop(_), []) => true,
             (Op::LaneIds, []) => is_integer(ty.lane()),
             (Op::Unary(_), [_]) | (Op::MulAdd, [_, _, _]) => all(&args, ty) && ty.lane().is_float(),
+            (Op::Logic(_), [_, _, _]) => all(&args, ty),
             (Op::Binary(op), [_, amount]) => {
                 let is_fixed_shift = *amount != Index || self.constant(inst.args[1]).is_some();
                 all(&args, ty)
                     && match op {
                         Binary::And | Binary::Or | Binary::Xor => true,
                         Binary::AndNot => ty != Index,
-                        Binary::Div => ty.lane().is_float(),
+                        Binary::Div | Binary::Scale => ty.lane().is_float(),
                         Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightSigned => {
                             is_integer(ty.lane()) && is_fixed_shift
                         }
@@ -84,7 +85,9 @@ impl Function {
                 a == ty && b == ty && mask == ty.lane().mask() && usize::from(lanes) == ty.lanes()
             }
             (Op::Bitcast, [Vector(from, _)]) => from.bits() == ty.lane().bits(),
-            (Op::Convert(conversion), &[Vector(from, _)]) => converts(conversion, from, ty.lane()),
+            (Op::Convert(conversion), &[Vector(from, _)]) => {
+                converts(conversion, from, ty.lane(), self.target.is_some_and(Target::has_avx512))
+            }
             (Op::Splat, [Vector(_, 1)]) => true,
             (Op::Lanes(first), &[Vector(_, lanes)]) => {
                 let first = usize::from(first);
@@ -106,11 +109,12 @@ impl Function {
     }
 }
 
-fn converts(conversion: Conversion, from: Lane, to: Lane) -> bool {
+fn converts(conversion: Conversion, from: Lane, to: Lane, has_avx512: bool) -> bool {
     use Lane::{F32, F64, I32, I64, Mask32, Mask64};
+    let is_integer = |lane| lane == I32 || (lane == I64 && has_avx512);
     match conversion {
-        Conversion::IntToFloat => from == I32 && to.is_float(),
-        Conversion::FloatToInt => from.is_float() && to == I32,
+        Conversion::IntToFloat | Conversion::UnsignedToFloat => is_integer(from) && to.is_float(),
+        Conversion::FloatToInt | Conversion::FloatToUnsigned => from.is_float() && is_integer(to),
         Conversion::Float => matches!((from, to), (F32, F64) | (F64, F32)),
         Conversion::SignExtend => matches!((from, to), (I32, I64) | (Mask32, Mask64)),
         Conversion::Truncate => matches!((from, to), (I64, I32) | (Mask64, Mask32)),

@@ -57,6 +57,11 @@ impl<'b> Split<'b> {
         Self { biased, excess: (r * r).mul_add(r.polynomial(x.pick(EXP_32, EXP_64)), r) }
     }
 
+    /// What `biased` exceeds `n` by.
+    fn offset(&self) -> f64 {
+        self.biased.rounder() + self.biased.exponent_bias() as f64
+    }
+
     /// `2^n`, which must be a normal number.
     fn scale(&self) -> Value<'b> {
         (self.biased.bits() << self.biased.fraction_bits()).bitcast(self.biased.lane())
@@ -76,13 +81,28 @@ impl Value<'_> {
         let (lowest, highest) = self.pick((-104.0, 89.0), (-746.0, 710.0));
         // Some CPUs take a slow path to underflow, and masked attention scores all do.
         let vanishes = self.lt(lowest);
-        let split = Split::of(self.like(highest).min(vanishes.select(self.like(0), self)));
-        let [first, second] = split.half_scales();
-        split.excess.mul_add(first, first) * vanishes.select(self.like(0), second)
+        let unless_vanishing = |x| vanishes.select(self.like(0), x);
+        let b = self.builder();
+        if b.takes_detour() {
+            let split = Split::of(self.like(highest).min(unless_vanishing(self.unless_tiny())));
+            let n = split.biased.bits() - self.like(split.offset()).bits();
+            unless_vanishing(split.excess + 1.0).scaled_by_detour(n, None)
+        } else if b.has_avx512() {
+            let split = Split::of(self.like(highest).min(self));
+            unless_vanishing(split.excess + 1.0).scale(split.biased - split.offset())
+        } else {
+            let split = Split::of(self.like(highest).min(unless_vanishing(self)));
+            let [first, second] = split.half_scales();
+            split.excess.mul_add(first, first) * unless_vanishing(second)
+        }
     }
 
     /// `e^x - 1`.
     pub fn expm1(self) -> Self {
+        self.keeping_tiny(Self::expm1_directly)
+    }
+
+    fn expm1_directly(self) -> Self {
         let split = Split::of(self.like(self.pick(89.0, 710.0)).min(self.like(-40.0).max(self)));
         // Working on half of the result keeps the scale finite just below overflow.
         let half_scale = Split { biased: split.biased - 1.0, ..split }.scale();
@@ -92,16 +112,18 @@ impl Value<'_> {
 
     /// The hyperbolic tangent.
     pub fn tanh(self) -> Self {
-        let size = self.like(20.0).min(self.abs());
-        let split = Split::of(size + size);
-        let grown = split.excess.mul_add(split.scale(), split.scale() - 1.0);
-        (grown / (grown + 2.0)).with_sign_of(self)
+        self.keeping_tiny(|x| {
+            let size = x.like(20.0).min(x.abs());
+            let split = Split::of(size + size);
+            let grown = split.excess.mul_add(split.scale(), split.scale() - 1.0);
+            (grown / (grown + 2.0)).with_sign_of(x)
+        })
     }
 
     /// `1 / (1 + e^-x)`.
     pub fn logistic(self) -> Self {
         let small = (-self.abs()).exp();
-        self.lt(0).select(small, 1) / (small + 1.0)
+        self.lt(0).select(small, 1).keeping_tiny(|numerator| numerator / (small + 1.0))
     }
 
     /// The error function.

@@ -19,18 +19,19 @@ const LOG_64: &[f64] = &[
 impl Value<'_> {
     /// The natural logarithm.
     pub fn log(self) -> Self {
-        let is_subnormal = self.lt(self.pick(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE));
-        let normal = is_subnormal.select(self * 2f64.powi(60), self);
+        let is_subnormal = self.lt(self.smallest_normal());
+        let normal = is_subnormal.select(self.in_smallest_normals(), self);
         let (exponent, rest) = normal.split_log();
-        let exponent = exponent - is_subnormal.select(self.like(60), 0);
+        let exponent = exponent - is_subnormal.select(self.like(self.exponent_bias() - 1), 0);
         self.with_log_limits(exponent.mul_add(LN_2, rest))
     }
 
     /// `log(1 + x)`.
     pub fn log1p(self) -> Self {
-        let sum = self + 1.0;
+        let x = self.unless_tiny();
+        let sum = x + 1.0;
         let (exponent, rest) = sum.split_log();
-        let rounded_away = (self - (sum - 1.0)) / sum;
+        let rounded_away = (x - (sum - 1.0)) / sum;
         let result = sum.with_log_limits(exponent.mul_add(LN_2, rest + rounded_away));
         sum.eq(1).select(self, result)
     }

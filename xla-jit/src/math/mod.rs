@@ -6,6 +6,7 @@
 
 mod exponential;
 mod logarithm;
+mod subnormal;
 mod trigonometry;
 
 use crate::{Lane, LaneFunction, Value};

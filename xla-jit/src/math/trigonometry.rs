@@ -32,12 +32,12 @@ const QUARTER_TURN_64: [f64; 3] = [FRAC_PI_2, 6.123233995736766e-17, -1.49738490
 impl Value<'_> {
     /// The sine.
     pub fn sin(self) -> Self {
-        self.eq(0).select(self, self.sine_after_turns(0, "sin", libm::sin))
+        self.keeping_tiny(|x| x.eq(0).select(x, x.sine_after_turns(0, "sin", libm::sin)))
     }
 
     /// The cosine.
     pub fn cos(self) -> Self {
-        self.sine_after_turns(1, "cos", libm::cos)
+        self.unless_tiny().sine_after_turns(1, "cos", libm::cos)
     }
 
     /// The tangent.

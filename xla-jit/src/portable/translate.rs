@@ -46,7 +46,7 @@ pub(super) fn translate(function: &Function, target: &mut clif::Function, conven
             translator.at.ins().stack_addr(I64, stack, 0),
             translator.splat_constant(Lane::I32, 0),
         );
-        for offset in (0..host::BLOCK_BYTES as i32).step_by(16) {
+        for offset in (0..function.block_bytes as i32).step_by(16) {
             translator.at.ins().store(MemFlagsData::trusted(), zero, block, offset);
         }
     }
@@ -191,6 +191,7 @@ impl Translator<'_> {
                 self.effect(inst.op, args);
                 return Parts::new();
             }
+            Op::Logic(_) => unreachable!("the compiler refuses a function for AVX-512"),
             Op::Carried => unreachable!("a carried value is in no region's body"),
         };
         smallvec![only; count]
@@ -201,7 +202,7 @@ impl Translator<'_> {
             Op::Store(access) => self.store(access, args[0], &args[1..]),
             Op::Call { callee, lanes } => {
                 let constants = [
-                    host::run_lanes as *const () as i64,
+                    host::entry(lanes.into()).1,
                     self.function.callees[callee as usize].address() as i64,
                     lanes.into(),
                 ];

@@ -11,17 +11,23 @@ use iced_x86::{Code, Register};
 use smallvec::SmallVec;
 
 use super::assembler::{Assembler, Operand};
-use super::inst::{Arg, Class, Inst, Output, Program, Reg, View};
+use super::inst::{Arg, Class, Inst, Masking, Output, Program, Reg, View};
 use super::liveness::Liveness;
-use super::registers::{ARGUMENT_REGISTERS, Assignment, Real, Registers, allocatable, name};
+use super::registers::{ARGUMENT_REGISTERS, Assignment, Real, Registers, name};
 
 const CALLEE_SAVED: [Register; 5] =
     [Register::RBX, Register::R12, Register::R13, Register::R14, Register::R15];
 const PAGE_BYTES: i32 = 4096;
 /// Registers of each class that a loop leaves for operands fetched from memory.
 const SPARE: usize = 1;
-/// Carried values of one class beyond this many live on the stack.
-const MOST_CARRIED: usize = 12;
+
+/// The registers that a loop's carried values leave for its work. Any more of them live on the stack.
+fn left_by_carried(class: Class) -> u32 {
+    match class {
+        Class::General | Class::Mask => 2,
+        Class::Narrow | Class::Wide => 4,
+    }
+}
 
 /// The function's own stack area has `stack_bytes`, of which the first `zeroed_bytes` start as zero.
 pub(super) fn emit(
@@ -77,9 +83,9 @@ impl Allocator<'_> {
         self.registers.position += 1;
         self.registers.locked = 0;
         match inst {
-            Inst::Op { code, output, args } => self.op(inst, *code, *output, args),
+            Inst::Op { code, output, args, mask } => self.op(inst, *code, *output, args, *mask),
             Inst::Copy { to, from } => {
-                let real = self.duplicate(*from, self.preferred[*to]);
+                let real = self.duplicate(*from, *to);
                 self.registers.assign(*to, real);
             }
             Inst::Call { target, args } => self.call(*target, args),
@@ -95,20 +101,20 @@ impl Allocator<'_> {
         inst.for_each_def(|reg| self.registers.release_if_dead(reg));
     }
 
-    fn op(&mut self, inst: &Inst, code: Code, output: Output, args: &[Arg]) {
+    fn op(&mut self, inst: &Inst, code: Code, output: Output, args: &[Arg], mask: Option<Masking>) {
         let registers = &mut self.registers;
         inst.for_each_use(|reg| {
             registers.locked |= registers.real(reg).map_or(0, |real| 1 << real)
         });
         let overwrites = matches!(output, Output::Overwrites(_));
-        let mut operands: SmallVec<[Operand; 5]> = SmallVec::new();
+        let mut operands: SmallVec<[Operand; 6]> = SmallVec::new();
         for arg in &args[usize::from(overwrites)..] {
             operands.push(match *arg {
-                Arg::Reg(reg, view) => Operand::Reg(name(registers.fetch(reg), view)),
+                Arg::Reg(reg, view) => Operand::Reg(registers.fetch_name(reg, view)),
                 Arg::RegOrMem(reg, view) => registers.operand(reg, view),
                 Arg::Imm(value) => Operand::Imm(value),
                 Arg::Mem(mem) => {
-                    let mut fetch = |reg| name(registers.fetch(reg), View::Whole);
+                    let mut fetch = |reg| registers.fetch_name(reg, View::Whole);
                     let base = mem.base.map_or(Register::RSP, &mut fetch);
                     let index = mem.index.map_or(Register::None, |(reg, _)| fetch(reg));
                     let scale = mem.index.map_or(1, |(_, scale)| scale);
@@ -116,6 +122,10 @@ impl Allocator<'_> {
                 }
             });
         }
+        operands.extend(mask.map(|mask| match mask {
+            Masking::Merge(reg) => Operand::Mask(registers.fetch_name(reg, View::Whole), false),
+            Masking::Zero(reg) => Operand::Mask(registers.fetch_name(reg, View::Whole), true),
+        }));
         let written = match (output, args.first()) {
             (Output::Fresh(reg, view), _) => {
                 // Slots stay until the instruction is out: making room may store to one.
@@ -127,34 +137,37 @@ impl Allocator<'_> {
                 Some((reg, registers.take(registers.class(reg), self.preferred[reg]), view))
             }
             (Output::Overwrites(reg), Some(&Arg::Reg(source, view))) => {
-                Some((reg, self.duplicate(source, self.preferred[reg]), view))
+                Some((reg, self.duplicate(source, reg), view))
             }
             _ => None,
         };
         if let Some((reg, real, view)) = written {
             self.registers.assign(reg, real);
-            operands.insert(0, Operand::Reg(name(real, view)));
+            operands.insert(0, Operand::Reg(name(real, self.registers.class(reg), view)));
         }
         self.registers.assembler.emit(code, &operands);
     }
 
-    /// An unassigned register that holds a value: its own, if this is its last use.
-    fn duplicate(&mut self, reg: Reg, preferred: Option<Real>) -> Real {
-        let registers = &mut self.registers;
-        if let Some(real) = registers.real(reg).filter(|_| !registers.is_live(reg)) {
+    /// An unassigned register for `heir` that holds a value: its own, if this is its last use.
+    fn duplicate(&mut self, reg: Reg, heir: Reg) -> Real {
+        let (class, registers) = (self.registers.class(heir), &mut self.registers);
+        let suits = |real: &Real| registers.allocatable(class) & 1 << real != 0;
+        if let Some(real) =
+            registers.real(reg).filter(|real| suits(real) && !registers.is_live(reg))
+        {
             registers.vacate(reg);
             return real;
         }
-        let real = registers.take(registers.class(reg), preferred);
-        registers.copy(real, reg);
+        let real = registers.take(class, self.preferred[heir]);
+        registers.copy(real, class, reg);
         real
     }
 
     fn call(&mut self, target: Reg, args: &[Reg]) {
         let registers = &mut self.registers;
-        registers.held.into_iter().flatten().for_each(|reg| registers.evict(reg));
+        registers.residents().into_iter().for_each(|reg| registers.evict(reg));
         for (&reg, real) in args.iter().zip(ARGUMENT_REGISTERS) {
-            registers.copy(real, reg);
+            registers.copy(real, Class::General, reg);
         }
         // Code that knows no AVX runs slowly while upper halves are in use.
         registers.assembler.emit(Code::VEX_Vzeroupper, &[]);
@@ -165,20 +178,24 @@ impl Allocator<'_> {
     fn start_loop(&mut self, carried: &[(Reg, Reg)]) {
         let Registers { program, liveness, position, .. } = self.registers;
         let (pressure, invariants) = liveness.survey_loop(program, position);
+        let mut room = Class::ALL.map(|class| {
+            let count = self.registers.allocatable(class).count_ones() as usize;
+            count.saturating_sub(pressure[class as usize] + SPARE)
+        });
+        // Room that is left over lets values that merely outlive the loop stay where they are.
+        let residents = self.registers.residents();
+        let bystanders = residents
+            .iter()
+            .filter(|reg| self.registers.is_live(**reg) && !invariants.contains(reg));
         let mut kept = Vec::new();
-        for (class, pressure) in [Class::General, Class::Vector].into_iter().zip(pressure) {
-            let room = (allocatable(class).count_ones() as usize).saturating_sub(pressure + SPARE);
-            // Room that is left over lets values that merely outlive the loop stay where they are.
-            let bystanders = self
-                .registers
-                .held
-                .into_iter()
-                .flatten()
-                .filter(|reg| self.registers.is_live(*reg) && !invariants.contains(reg));
-            let candidates = invariants.iter().copied().chain(bystanders);
-            kept.extend(candidates.filter(|&reg| program.regs[reg].class == class).take(room));
+        for &reg in invariants.iter().chain(bystanders) {
+            let crowded = program.regs[reg].class.crowds();
+            if crowded.iter().all(|&class| room[class as usize] > 0) {
+                crowded.iter().for_each(|&class| room[class as usize] -= 1);
+                kept.push(reg);
+            }
         }
-        for reg in self.registers.held.into_iter().flatten() {
+        for reg in residents {
             if !kept.contains(&reg) && carried.iter().all(|&(_, first)| first != reg) {
                 self.registers.evict(reg);
             }
@@ -188,8 +205,14 @@ impl Allocator<'_> {
             self.registers.release_if_dead(first);
             self.registers.evict(first);
         }
+        // Wide values come last, or they might fill the registers that narrow ones need.
+        kept.sort_by_key(|&reg| program.regs[reg].class == Class::Wide);
         for &reg in &kept {
-            self.registers.fetch(reg);
+            let unlocked =
+                self.registers.allocatable(program.regs[reg].class) & !self.registers.locked;
+            if unlocked != 0 {
+                self.registers.fetch(reg);
+            }
         }
         let end = &program.insts[liveness.loop_end(position) as usize - 1];
         let Inst::LoopEnd { carried: ends, .. } = end else { unreachable!("a loop has an end") };
@@ -204,7 +227,6 @@ impl Allocator<'_> {
     /// Gives each carried value its home, and puts its first value there.
     fn place_carried(&mut self, carried: &[(Reg, Reg)], kept: &[Reg]) -> Vec<Home> {
         let registers = &mut self.registers;
-        let mut in_registers = [0; 2];
         let mut homes = Vec::with_capacity(carried.len());
         for (index, &(current, first)) in carried.iter().enumerate() {
             let class = registers.class(current);
@@ -217,18 +239,17 @@ impl Allocator<'_> {
                 }
                 _ => {
                     let real = registers.take(class, None);
-                    registers.copy(real, first);
+                    registers.copy(real, class, first);
                     real
                 }
             };
-            in_registers[class as usize] += 1;
-            if in_registers[class as usize] <= MOST_CARRIED {
+            if registers.can_spare(real, left_by_carried) {
                 registers.assign(current, real);
                 registers.locked |= 1 << real;
                 homes.push(Home::Register(real));
             } else {
                 let slot = registers.fresh_slot();
-                registers.store(slot, real);
+                registers.store(slot, real, class);
                 registers.pin_slot(current, slot);
                 homes.push(Home::Slot(slot));
             }
@@ -255,7 +276,7 @@ impl Allocator<'_> {
                 Home::Register(real) => assignment[usize::from(real)] = Some(next),
                 Home::Slot(slot) => {
                     let real = registers.fetch(next);
-                    registers.store(slot, real);
+                    registers.store(slot, real, registers.class(next));
                     registers.locked = 0;
                 }
             }
@@ -295,7 +316,7 @@ fn prologue(assembler: &mut Assembler, zeroed_bytes: u32) -> usize {
     for register in CALLEE_SAVED {
         assembler.emit(Code::Push_r64, &[Operand::Reg(register)]);
     }
-    assembler.emit(Code::And_rm64_imm32, &[rsp, Operand::Imm(-32)]);
+    assembler.emit(Code::And_rm64_imm32, &[rsp, Operand::Imm(-64)]);
     assembler.emit(Code::Mov_r64_rm64, &[rax, rsp]);
     assembler.emit(Code::Sub_rm64_imm32, &[rax, Operand::Imm(0)]);
     let frame_size_field = assembler.position();

@@ -2,9 +2,13 @@
 
 use iced_x86::{Code, Encoder, Instruction, OpKind, Register};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-/// One entry of the pool: a whole vector register.
-pub(super) type Constant = [u8; 32];
+/// One entry of the pool: a word, or a whole vector register.
+pub(super) type Constant = SmallVec<[u64; 8]>;
+
+/// That of the widest entry.
+const POOL_ALIGNMENT: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) enum Operand {
@@ -17,7 +21,11 @@ pub(super) enum Operand {
     },
     /// An offset into the pool.
     Pool(u32),
+    /// The same, with the element there copied to every lane.
+    Broadcast(u32),
     Imm(i32),
+    /// The register that masks the instruction, and whether the other lanes become zero. It comes last.
+    Mask(Register, bool),
 }
 
 impl Operand {
@@ -29,7 +37,7 @@ impl Operand {
 pub(crate) struct Assembler {
     encoder: Encoder,
     length: usize,
-    pool: Vec<Constant>,
+    pool: Vec<u64>,
     pooled: FxHashMap<Constant, u32>,
     /// The place of each displacement that still lacks the pool's address.
     pool_references: Vec<usize>,
@@ -49,13 +57,13 @@ impl Assembler {
     /// The code, then the pool.
     pub fn finish(mut self) -> Vec<u8> {
         let mut bytes = self.encoder.take_buffer();
-        bytes.resize(bytes.len().next_multiple_of(size_of::<Constant>()), 0xcc);
+        bytes.resize(bytes.len().next_multiple_of(POOL_ALIGNMENT), 0xcc);
         let pool_start = bytes.len() as i32;
         for &place in &self.pool_references {
             let field = bytes[place..].first_chunk_mut().expect("a displacement has four bytes");
             *field = (i32::from_le_bytes(*field) + pool_start).to_le_bytes();
         }
-        bytes.extend(self.pool.as_flattened());
+        bytes.extend(self.pool.iter().flat_map(|word| word.to_le_bytes()));
         bytes
     }
 
@@ -65,9 +73,11 @@ impl Assembler {
 
     /// The offset of a constant in the pool.
     pub(super) fn intern(&mut self, constant: Constant) -> u32 {
-        *self.pooled.entry(constant).or_insert_with(|| {
-            self.pool.push(constant);
-            ((self.pool.len() - 1) * size_of::<Constant>()) as u32
+        *self.pooled.entry(constant).or_insert_with_key(|words| {
+            let start = self.pool.len().next_multiple_of(words.len());
+            self.pool.resize(start, 0);
+            self.pool.extend(words);
+            (start * size_of::<u64>()) as u32
         })
     }
 
@@ -89,7 +99,12 @@ impl Assembler {
                     instruction.set_memory_displacement64(i64::from(offset) as u64);
                     instruction.set_memory_displ_size((offset != 0).into());
                 }
-                Operand::Pool(offset) => {
+                Operand::Mask(register, zeroes) => {
+                    instruction.set_op_mask(register);
+                    instruction.set_zeroing_masking(zeroes);
+                }
+                Operand::Pool(offset) | Operand::Broadcast(offset) => {
+                    instruction.set_is_broadcast(matches!(operand, Operand::Broadcast(_)));
                     instruction.set_op_kind(position, OpKind::Memory);
                     instruction.set_memory_base(Register::RIP);
                     instruction.set_memory_displacement64(offset.into());

@@ -81,9 +81,13 @@ impl Liveness {
 
     /// For the loop that starts at `start`: the most registers of each class that its own values
     /// need at once, and the outer registers that it reads, those most worth keeping first.
-    pub fn survey_loop(&self, program: &Program, start: u32) -> ([usize; 2], Vec<Reg>) {
+    pub fn survey_loop(
+        &self,
+        program: &Program,
+        start: u32,
+    ) -> ([usize; Class::ALL.len()], Vec<Reg>) {
         let body: Range<u32> = start..self.loop_end(start);
-        let mut changes = vec![[0i32; 2]; body.len() + 2];
+        let mut changes = vec![[0i32; Class::ALL.len()]; body.len() + 2];
         let mut weights = FxHashMap::<Reg, u64>::default();
         let mut depth = 0u32;
         for position in body {
@@ -92,16 +96,17 @@ impl Liveness {
                 inst.for_each_use(|reg| {
                     if self.defined[reg] < start {
                         // A constant is often a memory operand, which costs next to nothing.
-                        let is_pooled = program.regs[reg].pooled.is_some();
-                        let weight = if is_pooled { 1 } else { 2 };
+                        let weight = if program.regs[reg].is_constant() { 1 } else { 2 };
                         *weights.entry(reg).or_default() += weight << (3 * depth.min(10));
                     }
                 });
             }
             inst.for_each_def(|reg| {
-                let class = usize::from(program.regs[reg].class == Class::Vector);
-                changes[(position - start) as usize][class] += 1;
-                changes[(self.last[reg].max(position + 1) - start) as usize][class] -= 1;
+                for &class in program.regs[reg].class.crowds() {
+                    changes[(position - start) as usize][class as usize] += 1;
+                    changes[(self.last[reg].max(position + 1) - start) as usize][class as usize] -=
+                        1;
+                }
             });
             match inst {
                 Inst::LoopStart(_) => depth += 1,
@@ -109,9 +114,9 @@ impl Liveness {
                 _ => {}
             }
         }
-        let (mut live, mut pressure) = ([0; 2], [0; 2]);
+        let (mut live, mut pressure) = ([0; Class::ALL.len()], [0; Class::ALL.len()]);
         for change in changes {
-            for class in 0..2 {
+            for class in 0..Class::ALL.len() {
                 live[class] += change[class];
                 pressure[class] = pressure[class].max(live[class] as usize);
             }

@@ -1,4 +1,4 @@
-//! The emitter for x86-64 with AVX2, FMA and F16C.
+//! The emitter for x86-64 with AVX2, FMA and F16C, and for AVX-512.
 //!
 //! `select` turns the IR into instructions on virtual registers, `liveness` finds where each is
 //! used, and `allocate` assigns real registers and encodes in one pass.
@@ -15,24 +15,33 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 
-use crate::Function;
+use crate::{Function, Target};
 pub(crate) use assembler::Assembler;
 
-pub(crate) fn is_supported() -> bool {
+/// The checks cover the operating system too, which has to save the registers.
+pub(crate) fn is_supported(_target: Target) -> bool {
     #[cfg(all(target_arch = "x86_64", unix))]
     return is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("fma")
-        && is_x86_feature_detected!("f16c");
+        && is_x86_feature_detected!("f16c")
+        && (!_target.has_avx512()
+            || is_x86_feature_detected!("avx512f")
+                && is_x86_feature_detected!("avx512bw")
+                && is_x86_feature_detected!("avx512dq")
+                && is_x86_feature_detected!("avx512vl"));
     #[cfg(not(all(target_arch = "x86_64", unix)))]
     false
 }
 
 /// Appends a verified function to the assembler, and says where it lies.
-pub(crate) fn compile(function: &Function, assembler: &mut Assembler) -> Range<usize> {
-    let program = select::select(function, assembler);
-    let zeroed_bytes =
-        if function.callees.is_empty() { 0 } else { crate::host::BLOCK_BYTES as u32 };
-    allocate::emit(&program, function.stack_bytes, zeroed_bytes, assembler)
+pub(crate) fn compile(
+    function: &Function,
+    target: Target,
+    assembler: &mut Assembler,
+) -> Range<usize> {
+    let mut program = select::select(function, target, assembler);
+    program.remove_dead_code();
+    allocate::emit(&program, function.stack_bytes, function.block_bytes, assembler)
 }
 
 pub(crate) fn disassemble(bytes: &[u8], start: usize) -> String {

@@ -22,15 +22,10 @@ impl Selector<'_> {
                 let amount = self.function.constant(right).expect("an index shifts by a constant");
                 let code = match op {
                     Binary::ShiftRightSigned => Code::Sar_rm64_imm8,
-                    _ if amount > 63 => return self.index_constant(0),
                     Binary::ShiftLeft => Code::Shl_rm64_imm8,
                     _ => Code::Shr_rm64_imm8,
                 };
-                return self.overwrite(
-                    Class::General,
-                    code,
-                    &[reg(a), Arg::Imm(amount.min(63) as i32)],
-                );
+                return self.overwrite(Class::General, code, &[reg(a), Arg::Imm(amount as i32)]);
             }
             (Binary::Min | Binary::Max, _) => {
                 self.effect(Code::Cmp_r64_rm64, &[reg(a), any(b)]);
@@ -41,7 +36,7 @@ impl Selector<'_> {
             (Binary::And, _) => Code::And_r64_rm64,
             (Binary::Or, _) => Code::Or_r64_rm64,
             (Binary::Xor, _) => Code::Xor_r64_rm64,
-            (Binary::Div | Binary::AndNot, _) => {
+            (Binary::Div | Binary::AndNot | Binary::RotateLeft | Binary::Scale, _) => {
                 unreachable!("the verifier refuses {op:?} on indices")
             }
         };

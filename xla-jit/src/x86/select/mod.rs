@@ -1,13 +1,20 @@
 //! Chooses machine instructions.
 //!
-//! A vector becomes parts of 256 bits, and each op is done on one part after another, which is what
-//! interleaves a wide vector's work. A scalar fills every lane of its register, so a splat is free.
-//! The lanes past a vector's end hold anything.
+//! A vector becomes parts of a register each, and each op is done on one part after another, which
+//! is what interleaves a long vector's work. A part of up to 256 bits is narrow, and has the same
+//! code with AVX-512 as without. A larger one is wide, and as a mask it is in a mask register.
+//!
+//! A scalar fills every lane of a narrow register, so a narrow splat is free. The lanes past a
+//! vector's end hold anything.
 
 mod arithmetic;
+mod codes;
+mod convert;
 mod index;
 mod lanes;
-mod memory;
+mod load;
+mod masks;
+mod store;
 
 use cranelift_entity::SecondaryMap;
 use iced_x86::Code;
@@ -15,28 +22,32 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::assembler::{Assembler, Constant};
-use super::inst::{Arg, Class, Inst, Mem, Output, Program, Reg, RegInfo, View};
-use crate::host;
-use crate::ir::{Function, Lane, Op, ROOT, RegionId, Type, ValueId};
+use super::inst::{Arg, Class, Inst, Masking, Mem, Origin, Output, Program, Reg, RegInfo, View};
+use crate::ir::{Access, Function, Lane, Op, ROOT, RegionId, Type, ValueId};
+use crate::{Target, host};
+
+const NARROW_BYTES: usize = 32;
+const WIDE_BYTES: usize = 64;
 
 type Parts = SmallVec<[Reg; 4]>;
 
-pub(super) fn select(function: &Function, assembler: &mut Assembler) -> Program {
+pub(super) fn select(function: &Function, target: Target, assembler: &mut Assembler) -> Program {
+    let insts = Vec::with_capacity(2 * function.insts.len());
     let mut selector = Selector {
         function,
         assembler,
-        program: Program::default(),
+        program: Program { target, regs: Default::default(), insts, arguments: [None; 4] },
         parts: SecondaryMap::with_capacity(function.insts.len()),
         constants: FxHashMap::default(),
-        is_operand: SecondaryMap::with_capacity(function.insts.len()),
+        readers: SecondaryMap::with_capacity(function.insts.len()),
+        straight_from: 0,
     };
-    selector.program.insts.reserve(2 * function.insts.len());
     for region in function.regions.values() {
         let insts = region.body.iter().map(|&id| &function.insts[id]);
         let operands =
             insts.filter(|inst| !matches!(inst.op, Op::If(_))).flat_map(|inst| &inst.args);
         let carried = region.carried.iter().flat_map(|carried| [&carried.first, &carried.next]);
-        operands.chain(carried).for_each(|&value| selector.is_operand[value] = true);
+        operands.chain(carried).for_each(|&value| selector.readers[value] += 1);
     }
     selector.region(ROOT);
     selector.program
@@ -47,23 +58,56 @@ struct Selector<'a> {
     assembler: &'a mut Assembler,
     program: Program,
     parts: SecondaryMap<ValueId, Parts>,
-    constants: FxHashMap<(Constant, bool), Reg>,
-    /// Whether anything but a jump reads a value.
-    is_operand: SecondaryMap<ValueId, bool>,
+    constants: FxHashMap<(Constant, Class), Reg>,
+    /// How many times anything but a jump reads a value.
+    readers: SecondaryMap<ValueId, u32>,
+    /// From this instruction on, nothing has jumped or stored.
+    straight_from: usize,
 }
 
-fn lanes_per_part(lane: Lane) -> usize {
-    if lane.is_wide() { 4 } else { 8 }
+/// The lanes of a vector that share a register.
+#[derive(Clone, Copy)]
+struct Part {
+    lane: Lane,
+    first: usize,
+    count: usize,
 }
 
-fn part_count(ty: Type) -> usize {
-    ty.lanes().div_ceil(lanes_per_part(ty.lane()))
+impl Part {
+    fn is_wide(self) -> bool {
+        self.count > narrow_lanes(self.lane)
+    }
+
+    /// The class that holds it as numbers.
+    fn vector_class(self) -> Class {
+        if self.is_wide() { Class::Wide } else { Class::Narrow }
+    }
+
+    fn class(self) -> Class {
+        if self.is_wide() && self.lane.is_mask() { Class::Mask } else { self.vector_class() }
+    }
+
+    /// Whether it fills its register.
+    fn is_full(self) -> bool {
+        [NARROW_BYTES, WIDE_BYTES].contains(&(self.count * lane_bytes(self.lane)))
+    }
+
+    /// A wide part as two narrow ones.
+    fn halves(self) -> [Self; 2] {
+        let count = narrow_lanes(self.lane);
+        [
+            Self { count, ..self },
+            Self { first: self.first + count, count: self.count - count, ..self },
+        ]
+    }
 }
 
-/// The first lane and the lane count of each part.
-fn part_spans(ty: Type) -> impl Iterator<Item = (usize, usize)> {
-    let step = lanes_per_part(ty.lane());
-    (0..ty.lanes()).step_by(step).map(move |first| (first, step.min(ty.lanes() - first)))
+fn lane_bytes(lane: Lane) -> usize {
+    lane.bits() as usize / 8
+}
+
+fn narrow_lanes(lane: Lane) -> usize {
+    NARROW_BYTES / lane_bytes(lane)
 }
 
 impl Selector<'_> {
@@ -83,10 +127,16 @@ impl Selector<'_> {
                 smallvec![reg]
             }
             Op::Const(bits) if ty == Type::Index => smallvec![self.index_constant(bits as i64)],
-            Op::Const(bits) => smallvec![self.splat_constant(ty.lane(), bits); part_count(ty)],
-            Op::LaneIds if ty.lanes() == 1 => smallvec![self.splat_constant(ty.lane(), 0)],
-            Op::LaneIds => part_spans(ty)
-                .map(|(first, _)| self.lane_constant(ty.lane(), |lane| (first + lane) as u64))
+            Op::Const(bits) => self
+                .cut(ty)
+                .map(|part| self.splat_constant(part.class(), part.lane, bits))
+                .collect(),
+            Op::LaneIds if ty.lanes() == 1 => smallvec![self.zero(Class::Narrow)],
+            Op::LaneIds => self
+                .cut(ty)
+                .map(|part| {
+                    self.lane_constant(part.class(), part.lane, |i| (part.first + i) as u64)
+                })
                 .collect(),
             Op::Stack(offset) => {
                 let place = Arg::Mem(Mem { base: None, index: None, offset: offset as i32 });
@@ -95,18 +145,28 @@ impl Selector<'_> {
             Op::Binary(op) if ty == Type::Index => {
                 smallvec![self.index_binary(op, args[0], args[1])]
             }
-            Op::Compare(_) if ty == Type::Index && !self.is_operand[id] => Parts::new(),
+            Op::Compare(_) if ty == Type::Index && self.readers[id] == 0 => Parts::new(),
             Op::Compare(_) if ty == Type::Index => smallvec![self.index_comparison(id)],
-            Op::Unary(_) | Op::Binary(_) | Op::MulAdd | Op::Compare(_) | Op::Select => {
-                (0..part_count(ty)).map(|part| self.arithmetic(inst, part)).collect()
+            Op::Unary(_)
+            | Op::Binary(_)
+            | Op::MulAdd
+            | Op::Logic(_)
+            | Op::Compare(_)
+            | Op::Select => {
+                (0..self.parts[args[0]].len()).map(|part| self.arithmetic(inst, part)).collect()
             }
-            Op::Bitcast => self.parts[args[0]].clone(),
+            Op::Bitcast => {
+                let parts = self.parts[args[0]].clone().into_iter().zip(self.cut(ty));
+                parts.map(|(x, part)| self.in_class(x, part.lane, part.class())).collect()
+            }
             Op::Convert(conversion) => self.convert(conversion, args[0], ty),
-            Op::Splat => smallvec![self.only(args[0]); part_count(ty)],
+            Op::Splat => self.splat(args[0], ty),
             Op::Lanes(first) => self.extract(args[0], first.into(), ty),
             Op::Overlay => self.overlay(args[0], args[1]),
             Op::Interleave => self.interleave(args[0], args[1], ty),
-            Op::ToIndex => smallvec![self.lane_to_index(args[0], 0)],
+            Op::ToIndex => {
+                smallvec![self.lane_to_index(self.only(args[0]), self.ty(args[0]).lane(), 0)]
+            }
             Op::FromIndex => smallvec![self.index_to_scalar(args[0], ty.lane())],
             Op::Any => smallvec![self.any_lane(args[0])],
             Op::Load(access) => self.load(access, args, ty),
@@ -121,7 +181,7 @@ impl Selector<'_> {
                 Parts::new()
             }
             Op::Call { callee, lanes } => {
-                let target = self.index_constant(host::run_lanes as *const () as i64);
+                let target = self.index_constant(host::entry(lanes.into()).1);
                 let callee = self.function.callees[callee as usize].address();
                 let callee = self.index_constant(callee as i64);
                 let args = [callee, self.only(args[0]), self.index_constant(lanes.into())];
@@ -155,9 +215,7 @@ impl Selector<'_> {
             for (mut next, last) in self.parts[carried.next].clone().into_iter().zip(lasts) {
                 // The allocator may overwrite one carried value before it reads another.
                 if starts.iter().any(|&(current, _)| current == next) {
-                    let to = self.new_reg(self.program.regs[next].class);
-                    self.push(Inst::Copy { to, from: next });
-                    next = to;
+                    next = self.copy(self.class(next), next);
                 }
                 ends.push((next, last));
             }
@@ -167,12 +225,47 @@ impl Selector<'_> {
     }
 
     fn push(&mut self, inst: Inst) -> Parts {
+        let only_computes = match inst {
+            Inst::Op { output, .. } => !matches!(output, Output::None),
+            _ => matches!(inst, Inst::Copy { .. }),
+        };
         self.program.insts.push(inst);
+        if !only_computes {
+            self.straight_from = self.program.insts.len();
+        }
         Parts::new()
+    }
+
+    /// The instruction that wrote a register, if it has no mask and would give the same again here.
+    /// One that is then left without a reader is dropped.
+    fn definition(&self, reg: Reg) -> Option<(Code, SmallVec<[Arg; 4]>)> {
+        let Origin::Inst(index) = self.program.regs[reg].origin else { return None };
+        match self.program.insts.get(index as usize)? {
+            Inst::Op { code, output: Output::Fresh(written, _), args, mask: None }
+                if *written == reg && index as usize >= self.straight_from =>
+            {
+                Some((*code, args.clone()))
+            }
+            _ => None,
+        }
     }
 
     fn ty(&self, value: ValueId) -> Type {
         self.function.insts[value].ty
+    }
+
+    fn lanes_per_part(&self, lane: Lane) -> usize {
+        self.program.target.vector_bytes() / lane_bytes(lane)
+    }
+
+    /// The parts of a value of this type.
+    fn cut(&self, ty: Type) -> impl ExactSizeIterator<Item = Part> + use<> {
+        let (lane, step) = (ty.lane(), self.lanes_per_part(ty.lane()));
+        (0..ty.lanes()).step_by(step).map(move |first| Part {
+            lane,
+            first,
+            count: step.min(ty.lanes() - first),
+        })
     }
 
     /// The register of an index or a scalar.
@@ -180,65 +273,132 @@ impl Selector<'_> {
         self.parts[value][0]
     }
 
+    fn class(&self, reg: Reg) -> Class {
+        self.program.regs[reg].class
+    }
+
     fn new_reg(&mut self, class: Class) -> Reg {
-        self.program.regs.push(RegInfo { class, pooled: None })
+        let origin = Origin::Inst(self.program.insts.len() as u32);
+        self.program.regs.push(RegInfo { class, origin })
     }
 
     fn regs_like(&mut self, value: ValueId) -> Parts {
-        let class = self.program.regs[self.only(value)].class;
-        (0..self.parts[value].len()).map(|_| self.new_reg(class)).collect()
+        self.parts[value].clone().into_iter().map(|part| self.new_reg(self.class(part))).collect()
     }
 
     fn is_constant(&self, reg: Reg) -> bool {
-        self.program.regs[reg].pooled.is_some()
+        self.program.regs[reg].is_constant()
     }
 
-    fn constant(&mut self, class: Class, bytes: Constant) -> Reg {
-        *self.constants.entry((bytes, class == Class::Vector)).or_insert_with(|| {
-            self.program.regs.push(RegInfo { class, pooled: Some(self.assembler.intern(bytes)) })
+    /// A wide constant may be a single word, which stands for all.
+    fn constant(&mut self, class: Class, words: Constant) -> Reg {
+        *self.constants.entry((words, class)).or_insert_with_key(|(words, _)| {
+            let is_repeated = class == Class::Wide && words.len() == 1;
+            let origin = if is_repeated { Origin::PoolWord } else { Origin::Pool };
+            self.program
+                .regs
+                .push(RegInfo { class, origin: origin(self.assembler.intern(words.clone())) })
         })
     }
 
-    fn lane_constant(&mut self, lane: Lane, bits: impl Fn(usize) -> u64) -> Reg {
-        let size = lane.bits() as usize / 8;
-        let bytes = std::array::from_fn(|byte| bits(byte / size).to_le_bytes()[byte % size]);
-        self.constant(Class::Vector, bytes)
+    fn lane_constant(&mut self, class: Class, lane: Lane, bits: impl Fn(usize) -> u64) -> Reg {
+        let word = |i: usize| match lane.is_wide() {
+            true => bits(i),
+            false => bits(2 * i) & 0xffff_ffff | bits(2 * i + 1) << 32,
+        };
+        let bytes = if class == Class::Wide { WIDE_BYTES } else { NARROW_BYTES };
+        self.constant(class, (0..bytes / size_of::<u64>()).map(word).collect())
     }
 
-    fn splat_constant(&mut self, lane: Lane, bits: u64) -> Reg {
-        self.lane_constant(lane, |_| bits)
+    fn splat_constant(&mut self, class: Class, lane: Lane, bits: u64) -> Reg {
+        let word = if lane.is_wide() { bits } else { bits & 0xffff_ffff | bits << 32 };
+        match class {
+            Class::Mask => self.mask_constant(if word >> 63 == 1 { 16 } else { 0 }),
+            Class::Narrow => self.constant(class, smallvec![word; NARROW_BYTES / size_of::<u64>()]),
+            Class::General | Class::Wide => self.constant(class, smallvec![word]),
+        }
+    }
+
+    fn zero(&mut self, class: Class) -> Reg {
+        self.splat_constant(class, Lane::I64, 0)
     }
 
     fn index_constant(&mut self, value: i64) -> Reg {
-        self.constant(Class::General, std::array::from_fn(|byte| value.to_le_bytes()[byte % 8]))
+        self.splat_constant(Class::General, Lane::I64, value as u64)
+    }
+
+    /// The memory operand `bytes` past the access's first lane.
+    fn address(&mut self, access: Access, operands: &[ValueId], bytes: i64) -> Arg {
+        let mut base = Some(self.only(operands[0]));
+        let index = operands.get(1).map(|&index| (self.only(index), access.scale));
+        let offset = i32::try_from(access.offset + bytes).unwrap_or_else(|_| {
+            let far = Some((self.index_constant(access.offset + bytes), 1));
+            base = Some(
+                self.general(Code::Lea_r64_m, &[Arg::Mem(Mem { base, index: far, offset: 0 })]),
+            );
+            0
+        });
+        Arg::Mem(Mem { base, index, offset })
     }
 
     fn define(&mut self, class: Class, view: View, code: Code, args: &[Arg]) -> Reg {
         let reg = self.new_reg(class);
-        self.push(Inst::Op { code, output: Output::Fresh(reg, view), args: args.into() });
+        self.push(Inst::Op {
+            code,
+            output: Output::Fresh(reg, view),
+            args: args.into(),
+            mask: None,
+        });
         reg
     }
 
+    fn whole(&mut self, class: Class, code: Code, args: &[Arg]) -> Reg {
+        self.define(class, View::Whole, code, args)
+    }
+
+    fn zmm(&mut self, code: Code, args: &[Arg]) -> Reg {
+        self.whole(Class::Wide, code, args)
+    }
+
     fn ymm(&mut self, code: Code, args: &[Arg]) -> Reg {
-        self.define(Class::Vector, View::Whole, code, args)
+        self.whole(Class::Narrow, code, args)
     }
 
     fn xmm(&mut self, code: Code, args: &[Arg]) -> Reg {
-        self.define(Class::Vector, View::Half, code, args)
+        self.define(Class::Narrow, View::Half, code, args)
     }
 
     fn general(&mut self, code: Code, args: &[Arg]) -> Reg {
-        self.define(Class::General, View::Whole, code, args)
+        self.whole(Class::General, code, args)
     }
 
     /// An instruction whose result replaces its first argument.
     fn overwrite(&mut self, class: Class, code: Code, args: &[Arg]) -> Reg {
         let reg = self.new_reg(class);
-        self.push(Inst::Op { code, output: Output::Overwrites(reg), args: args.into() });
+        self.push(Inst::Op {
+            code,
+            output: Output::Overwrites(reg),
+            args: args.into(),
+            mask: None,
+        });
         reg
     }
 
     fn effect(&mut self, code: Code, args: &[Arg]) {
-        self.push(Inst::Op { code, output: Output::None, args: args.into() });
+        self.push(Inst::Op { code, output: Output::None, args: args.into(), mask: None });
+    }
+
+    /// Puts a mask on the last instruction.
+    fn mask_last(&mut self, masking: Masking) {
+        let Some(Inst::Op { mask, .. }) = self.program.insts.last_mut() else {
+            unreachable!("an op has just been selected")
+        };
+        *mask = Some(masking);
+    }
+
+    fn copy(&mut self, class: Class, from: Reg) -> Reg {
+        let to = self.new_reg(class);
+        self.push(Inst::Copy { to, from });
+        to
     }
 }

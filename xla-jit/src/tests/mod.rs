@@ -1,34 +1,36 @@
 //! Compiles functions and runs them against plain Rust.
 #![allow(unsafe_code)]
 
-use crate::{Address, Builder, Compiler, Emitter, Error, Lane, MAX_LANES, Memory, Value};
+mod random;
+mod subnormals;
+
+use crate::{Address, Builder, Compiler, Emitter, Error, Function, Lane, MAX_LANES, Memory, Value};
 
 /// Builds a function of two pointers, and runs it on `input` and `output`. Where there are
 /// several emitters, they must agree.
 fn run<I, O: Clone + PartialEq + std::fmt::Debug>(
     input: &[I],
     output: &mut [O],
-    build: impl for<'b> FnOnce(Value<'b>, Value<'b>),
+    build: impl for<'b> Fn(Value<'b>, Value<'b>),
 ) {
-    let b = Builder::new();
-    build(b.argument(0), b.argument(1));
-    let function = b.finish();
-    let run_with = |emitter, output: &mut [O]| {
-        let mut compiler = Compiler::with_emitter(emitter).unwrap();
-        let id = compiler.add(&function).unwrap();
-        let arguments = [input.as_ptr() as usize, output.as_mut_ptr() as usize, 0, 0];
-        // SAFETY: each test's function stays inside the slices that it passes.
-        unsafe { compiler.finish().unwrap().call(id, arguments) };
-    };
     let before = output.to_vec();
-    run_with(Emitter::default(), output);
-    if cfg!(all(portable, target_arch = "x86_64")) {
-        for emitter in [Emitter::Portable, Emitter::Sse] {
-            let mut other = before.clone();
-            run_with(emitter, &mut other);
-            assert_eq!(output.iter().zip(&other).find(|(a, b)| a != b), None, "{emitter:?}");
+    for (number, emitter) in Emitter::supported().enumerate() {
+        let (b, mut own) = (Builder::for_target(emitter.target()), before.clone());
+        build(b.argument(0), b.argument(1));
+        run_with(emitter, &b.finish(), input, &mut own);
+        if number == 0 {
+            output.clone_from_slice(&own);
         }
+        assert_eq!(output.iter().zip(&own).find(|(a, b)| a != b), None, "{emitter:?}");
     }
+}
+
+fn run_with<I, O>(emitter: Emitter, function: &Function, input: &[I], output: &mut [O]) {
+    let mut compiler = Compiler::with_emitter(emitter).unwrap();
+    let id = compiler.add(function).unwrap();
+    let arguments = [input.as_ptr() as usize, output.as_mut_ptr() as usize, 0, 0];
+    // SAFETY: each test's function stays inside the slices that it passes.
+    unsafe { compiler.finish().unwrap().call(id, arguments) };
 }
 
 /// Applies `op` to each word, read as a `from` lane, and gives the results' bits.
@@ -69,10 +71,10 @@ fn random_words(count: usize) -> Vec<u64> {
 
 #[test]
 fn copies_of_every_length_and_stride_touch_only_their_lanes() {
-    let input: Vec<u8> = (0..1024).map(|i| (i % 251 + 1) as u8).collect();
+    let input: Vec<u8> = (0..2048).map(|i| (i % 251 + 1) as u8).collect();
     for memory in [Memory::U8, Memory::I16, Lane::F32.into(), Lane::I64.into()] {
         for (lanes, stride) in (1..=MAX_LANES).flat_map(|lanes| [(lanes, 1), (lanes, 3)]) {
-            let mut output = [0u8; 1024];
+            let mut output = [0u8; 2048];
             run(&input, &mut output, |from, to| {
                 let at = |base| Address::new(base, memory).offset(1).stride(stride as i64);
                 from.builder().store(at(to), from.builder().load(at(from), lanes));
@@ -81,7 +83,7 @@ fn copies_of_every_length_and_stride_touch_only_their_lanes() {
                 (0..lanes).any(|lane| byte / memory.bytes() as usize == 1 + lane * stride)
             };
             let expected: Vec<u8> =
-                (0..1024).map(|i| if is_copied(i) { input[i] } else { 0 }).collect();
+                (0..2048).map(|i| if is_copied(i) { input[i] } else { 0 }).collect();
             assert_eq!(output[..], expected, "{memory:?} x{lanes} every {stride}");
         }
     }
@@ -89,16 +91,17 @@ fn copies_of_every_length_and_stride_touch_only_their_lanes() {
 
 #[test]
 fn lanes_at_every_short_step_arrive_in_order() {
-    fn check<T: Copy + Default + From<u8> + PartialEq + std::fmt::Debug>(lane: Lane) {
-        let input: Vec<T> = (0..=255).map(T::from).collect();
-        for (step, lanes) in (-5..=5).flat_map(|step| [(step, 4), (step, 8), (step, 21)]) {
+    fn check<T: Copy + Default + From<u16> + PartialEq + std::fmt::Debug>(lane: Lane) {
+        let input: Vec<T> = (0..400).map(T::from).collect();
+        for (step, lanes) in (-9..=9).flat_map(|step| [4, 8, 11, 16, 21].map(|lanes| (step, lanes)))
+        {
             let mut output = vec![T::default(); lanes];
             run(&input, &mut output, |from, to| {
                 let (b, at) = (from.builder(), |base| Address::new(base, lane.into()));
-                b.store(at(to), b.load(at(from).offset(128).stride(step), lanes));
+                b.store(at(to), b.load(at(from).offset(200).stride(step), lanes));
             });
             let expected: Vec<_> =
-                (0..lanes as i64).map(|i| input[(128 + i * step) as usize]).collect();
+                (0..lanes as i64).map(|i| input[(200 + i * step) as usize]).collect();
             assert_eq!(output, expected, "{lane:?} x{lanes} every {step}");
         }
     }
@@ -123,19 +126,19 @@ fn stores_through_a_private_pointer_stay_only_if_it_is_read() {
 #[test]
 fn two_vectors_of_every_length_interleave() {
     fn check<T: Copy + Default + From<u8> + PartialEq + std::fmt::Debug>(lane: Lane) {
-        let input: Vec<T> = (0..32).map(T::from).collect();
+        let input: Vec<T> = (0..64).map(T::from).collect();
         for lanes in 1..=MAX_LANES / 2 {
             let mut output = vec![T::default(); 2 * lanes];
             run(&input, &mut output, |from, to| {
                 let (b, at) = (from.builder(), |base| Address::new(base, lane.into()));
                 b.store(
                     at(to),
-                    b.load(at(from), lanes).interleave(b.load(at(from).offset(16), lanes)),
+                    b.load(at(from), lanes).interleave(b.load(at(from).offset(32), lanes)),
                 );
             });
             assert_eq!(
                 output,
-                (0..lanes).flat_map(|i| [input[i], input[16 + i]]).collect::<Vec<_>>()
+                (0..lanes).flat_map(|i| [input[i], input[32 + i]]).collect::<Vec<_>>()
             );
         }
     }
@@ -170,6 +173,45 @@ fn gathers_extracts_and_overlays_move_the_right_lanes() {
         b.store(Address::new(to, Lane::I32.into()), mixed);
     });
     assert_eq!(output, [12, 13, 14, 3, 4, 5, 6, 7, 8, 9, 10, 11].map(|lane| (lane + 5) * 30));
+}
+
+#[test]
+fn halves_of_every_length_fold_and_masks_tell_if_any_lane_is_set() {
+    let input: Vec<i64> = (0..64).map(|i| 1 << (i % 60) | i).collect();
+    for (lane, lanes) in [Lane::I32, Lane::I64]
+        .into_iter()
+        .flat_map(|lane| (1..=MAX_LANES).map(move |lanes| (lane, lanes)))
+    {
+        let mut output = [0i64; 5];
+        run(&input, &mut output, |from, to| {
+            let b = from.builder();
+            let x = b.load(Address::new(from, Lane::I64.into()), lanes).resize(lane, true);
+            let position = b.lane_ids(lane, lanes);
+            let (last, beyond) = (position.eq(lanes as i64 - 1), position.ge(lanes as i64));
+            let results = [
+                fold_in_halves(x, |a, b| a ^ b).to_index(),
+                fold_in_halves(last, |a, b| a ^ b).bits().to_index(),
+                last.any().ne(0),
+                beyond.any().ne(0),
+                (!position.lt(lanes as i64)).any().ne(0),
+            ];
+            for (i, result) in (0..).zip(results) {
+                b.store(Address::new(to, Lane::I64.into()).offset(i), result.to_scalar(Lane::I64));
+            }
+        });
+        let all = input[..lanes].iter().fold(0, |all, x| all ^ x);
+        let all = if lane == Lane::I32 { all as i32 as i64 } else { all };
+        assert_eq!(output, [all, -1, -1, 0, 0], "{lane:?} x{lanes}");
+    }
+}
+
+fn fold_in_halves<'b>(mut x: Value<'b>, merge: fn(Value<'b>, Value<'b>) -> Value<'b>) -> Value<'b> {
+    while x.lanes() > 1 {
+        let half = x.lanes().next_power_of_two() / 2;
+        let rest = x.lanes() - half;
+        x = x.extract(0, half).overlay(merge(x.extract(0, rest), x.extract(half, rest)));
+    }
+    x
 }
 
 #[test]
@@ -349,4 +391,13 @@ fn the_verifier_refuses_mixed_types() {
     b.store(at(Lane::F32), b.load(at(Lane::F32), 4) + b.load(at(Lane::I32), 4));
     let refusal = Compiler::new().unwrap().add(&b.finish());
     assert!(matches!(refusal, Err(Error::Invalid(why)) if why.contains("add v1, v2")));
+}
+
+#[test]
+fn a_function_for_avx512_is_refused_by_other_emitters() {
+    let function = Builder::for_target(Emitter::Avx512.target()).finish();
+    for emitter in Emitter::supported() {
+        let added = Compiler::with_emitter(emitter).unwrap().add(&function);
+        assert_eq!(added.is_ok(), emitter == Emitter::Avx512);
+    }
 }
