@@ -45,7 +45,8 @@ Examples:
   xla serve --port=1685
 
 A PROGRAM is HLO text, an HloModuleProto, StableHLO text or StableHLO bytecode; `-` is standard input.
-The exit status is 0, 1 for a failure, or 2 for wrong usage. XLA_FLAGS is read, as by XLA.";
+The exit status is 0, 1 for a failure, or 2 for wrong usage. XLA_FLAGS is read, as by XLA,
+and XLARS_OPTIONS can force kernels, as in XLARS_OPTIONS=emitter=avx2,gemm=avx2.";
 
 #[derive(Subcommand)]
 enum Command {

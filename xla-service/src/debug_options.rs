@@ -29,7 +29,8 @@ pub struct DebugOptions {
     pub cpu_ftz: bool,
     /// Let the CPU backend reassociate and contract floating-point arithmetic.
     pub cpu_enable_fast_math: bool,
-    /// Settings that only one backend understands, from `--xla_backend_extra_options=key=value,...`.
+    /// Settings that only one backend understands, from `XLARS_OPTIONS=key=value,...` or
+    /// `--xla_backend_extra_options=key=value,...`.
     pub backend_extra_options: BTreeMap<String, String>,
     /// Passes to skip where the backend has them. Flags are shared with other XLA builds, whose
     /// passes differ, so an unknown name here is only a warning.
@@ -47,12 +48,17 @@ const FLAGS_WITHOUT_EFFECT: &[&str] = &[
 ];
 
 impl DebugOptions {
-    /// The options in `XLA_FLAGS`. It is read once, and its warnings go to standard error.
+    /// The options in `XLA_FLAGS`, and the [backend's](Self::backend_extra_options) in
+    /// `XLARS_OPTIONS`, which XLA itself does not read. Both are read once, and warnings go to
+    /// standard error.
     pub fn from_env() -> Self {
         static OPTIONS: LazyLock<DebugOptions> = LazyLock::new(|| {
             let flags = std::env::var_os("XLA_FLAGS").unwrap_or_default();
-            let (options, warnings) = DebugOptions::from_flags(&flags.to_string_lossy());
+            let (mut options, warnings) = DebugOptions::from_flags(&flags.to_string_lossy());
             warnings.iter().for_each(|warning| eprintln!("warning: XLA_FLAGS: {warning}"));
+            options.add_backend_options(
+                &std::env::var_os("XLARS_OPTIONS").unwrap_or_default().to_string_lossy(),
+            );
             options
         });
         OPTIONS.clone()
@@ -108,6 +114,13 @@ impl DebugOptions {
         &self.passes_disabled_by_flags
     }
 
+    /// Reads `key=value,...`.
+    fn add_backend_options(&mut self, text: &str) {
+        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        let pairs = items.map(|item| item.split_once('=').unwrap_or((item, "")));
+        self.backend_extra_options.extend(pairs.map(|(k, v)| (k.to_owned(), v.to_owned())));
+    }
+
     fn set_flag(&mut self, flag: &str) -> Result<(), String> {
         let (name, value) = flag.split_once('=').map_or((flag, None), |(n, v)| (n, Some(v)));
         let text = || value.ok_or_else(|| format!("{name} needs a value, as in {name}=VALUE"));
@@ -129,10 +142,7 @@ impl DebugOptions {
             "xla_dump_hlo_module_re" => self.dump_hlo_module_re = optional()?,
             "xla_cpu_ftz" => self.cpu_ftz = switch()?,
             "xla_cpu_enable_fast_math" => self.cpu_enable_fast_math = switch()?,
-            "xla_backend_extra_options" => {
-                let pairs = list()?.map(|item| item.split_once('=').unwrap_or((item, "")));
-                self.backend_extra_options.extend(pairs.map(|(k, v)| (k.to_owned(), v.to_owned())));
-            }
+            "xla_backend_extra_options" => self.add_backend_options(text()?),
             other if FLAGS_WITHOUT_EFFECT.contains(&other) || other.starts_with("xla_gpu_") => {}
             _ => return Err(format!("{name} is not supported, and is ignored")),
         }
