@@ -1,20 +1,20 @@
 //! From an optimised module to an executable.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
 use xla_hlo::Module;
-use xla_jit::{Compiler, Emitter, Function, FunctionId};
+use xla_jit::{Compiler, Function, FunctionId};
 use xla_service::{Compilation, Error, HostInterface, Stage};
 use xla_shape::Shape;
 
-use crate::codegen::{fits_one_function, kernel_function, loop_function};
+use crate::codegen::{Style, fits_one_function, kernel_function, loop_function};
 use crate::library::{Context, Identity};
 use crate::plan::{Action, Buffer, BufferId, Home, Instruction, Kernel, plan};
-use crate::runtime::{CpuExecutable, Place, Step, Work, guard_device};
-use crate::{FUSION, Result, Settings, graph};
+use crate::runtime::{Callee, CpuExecutable, Detour, Place, Step, Work, guard_device};
+use crate::settings::{Settings, Subnormals};
+use crate::{Result, graph};
 
 pub(crate) fn compile(
     module: &Module,
@@ -25,17 +25,11 @@ pub(crate) fn compile(
     // The caller need not be the service, so this verifies the module again.
     let interface = HostInterface::of(module)?;
     let context = &context_for(compilation, context)?;
-    let settings = Settings {
-        fuses: compilation.begin_pass(FUSION),
-        fast_math: compilation.options().cpu_enable_fast_math,
-        threads: context.threads(),
-        keeps_text: Stage::ALL.iter().any(|&stage| compilation.wants_stage(stage)),
-    };
+    let settings = Settings::new(compilation, context.threads())?;
     let graph = graph::import(module, compilation, context)?;
     let plan = plan(&graph, &donors(module), &settings)?;
     let mut linker = Linker {
         settings: &settings,
-        emitter: emitter(compilation)?,
         buffers: &plan.buffers,
         compiler: None,
         known: FxHashMap::default(),
@@ -59,7 +53,6 @@ pub(crate) fn compile(
             (Stage::Asm, assembly.collect()),
         ];
     }
-    let flushes_subnormals = compilation.options().cpu_ftz;
     Ok(CpuExecutable {
         interface,
         guard_device: guard_device(compilation, guard_pages)?,
@@ -67,22 +60,9 @@ pub(crate) fn compile(
         code,
         arena_bytes: plan.arena_bytes,
         context: Arc::clone(context),
-        flushes_subnormals,
+        flushes_subnormals: settings.subnormals == Subnormals::Flush,
         texts,
     })
-}
-
-/// `--xla_backend_extra_options=emitter=portable` forces an emitter.
-fn emitter(compilation: &Compilation<'_>) -> Result<Emitter> {
-    match compilation.options().backend_extra_options.get("emitter").map(String::as_str) {
-        None => Ok(Emitter::default()),
-        Some("avx2") => Ok(Emitter::Avx2),
-        Some("portable") => Ok(Emitter::Portable),
-        Some("sse") => Ok(Emitter::Sse),
-        Some(other) => Err(Error::invalid_argument(format_args!(
-            "there is no emitter `{other}`; choose avx2, portable or sse"
-        ))),
-    }
 }
 
 /// `--xla_backend_extra_options=gemm=portable` forces a family of matrix kernels.
@@ -120,11 +100,10 @@ fn donors(module: &Module) -> Vec<Option<usize>> {
 /// Turns instructions into steps, and compiles each distinct kernel once.
 struct Linker<'a> {
     settings: &'a Settings,
-    emitter: Emitter,
-    buffers: &'a PrimaryMap<BufferId, Buffer>,
+    buffers: &'a Arc<PrimaryMap<BufferId, Buffer>>,
     /// Made when the first kernel is met: a program of library calls needs none.
     compiler: Option<Compiler>,
-    known: FxHashMap<Rc<Kernel>, FunctionId>,
+    known: FxHashMap<Arc<Kernel>, Callee>,
     constants: SecondaryMap<BufferId, Option<Arc<Identity>>>,
     /// Each function's title and loop IR, if text is wanted.
     listings: Vec<(FunctionId, String, String)>,
@@ -140,10 +119,9 @@ impl Linker<'_> {
         let (inputs, outputs) = (instruction.inputs.len(), instruction.outputs.len());
         let work = match &instruction.action {
             Action::While { .. } if self.settings.fuses && fits_one_function(instruction) => {
-                let (function, table) =
-                    loop_function(instruction, self.buffers, self.settings.fast_math);
-                buffers = table;
-                Work::Generated { function: self.add(&function, instruction)?, tasks: 1 }
+                let function;
+                (function, buffers) = self.whole_loop(instruction)?;
+                Work::GeneratedLoop(function)
             }
             Action::Kernel(kernel) => Work::Generated {
                 function: self.kernel(kernel, buffers.len(), instruction)?,
@@ -180,33 +158,66 @@ impl Linker<'_> {
 
     fn kernel(
         &mut self,
-        kernel: &Rc<Kernel>,
+        kernel: &Arc<Kernel>,
         arguments: usize,
         instruction: &Instruction,
-    ) -> Result<FunctionId> {
-        if let Some(&id) = self.known.get(kernel) {
-            return Ok(id);
+    ) -> Result<Callee> {
+        if let Some(known) = self.known.get(kernel) {
+            return Ok(known.clone());
         }
-        let id =
-            self.add(&kernel_function(kernel, arguments, self.settings.fast_math), instruction)?;
-        self.known.insert(Rc::clone(kernel), id);
-        Ok(id)
+        let function = kernel_function(kernel, arguments, self.style());
+        let callee = self.add(&function, instruction, || {
+            let kernel = Arc::clone(kernel);
+            move |style| kernel_function(&kernel, arguments, style)
+        })?;
+        self.known.insert(Arc::clone(kernel), callee.clone());
+        Ok(callee)
     }
 
-    fn add(&mut self, function: &Function, instruction: &Instruction) -> Result<FunctionId> {
+    /// A loop as one function, and the buffers that it takes.
+    fn whole_loop(&mut self, instruction: &Instruction) -> Result<(Callee, Vec<BufferId>)> {
+        let (buffers, runs_in_slices) =
+            (self.buffers, self.settings.subnormals == Subnormals::Watch);
+        let (function, table) = loop_function(instruction, buffers, self.style(), runs_in_slices);
+        let callee = self.add(&function, instruction, || {
+            let (instruction, buffers) = (instruction.clone(), Arc::clone(buffers));
+            move |style| loop_function(&instruction, &buffers, style, runs_in_slices).0
+        })?;
+        Ok((callee, table))
+    }
+
+    fn style(&self) -> Style {
+        let Settings { fast_math, subnormals, .. } = *self.settings;
+        Style {
+            target: self.settings.target(),
+            fast_math,
+            avoids_subnormals: subnormals == Subnormals::Detour,
+        }
+    }
+
+    /// `recipe` gives what builds the function again, should it meet subnormals.
+    fn add<Build: Fn(Style) -> Function + Send + Sync + 'static>(
+        &mut self,
+        function: &Function,
+        instruction: &Instruction,
+        recipe: impl FnOnce() -> Build,
+    ) -> Result<Callee> {
+        let emitter = self.settings.emitter;
         let compiler = match &mut self.compiler {
             Some(compiler) => compiler,
-            absent => absent.insert(Compiler::with_emitter(self.emitter).map_err(from_jit)?),
+            absent => absent.insert(Compiler::with_emitter(emitter).map_err(from_jit)?),
         };
         let id = compiler.add(function).map_err(from_jit)?;
         if self.settings.keeps_text {
-            self.listings.push((
-                id,
-                format!("{} {}", instruction.name(), instruction.about),
-                function.to_string(),
-            ));
+            let title = format!("{} {}", instruction.name(), instruction.about);
+            self.listings.push((id, title, function.to_string()));
         }
-        Ok(id)
+        let detour =
+            (self.settings.subnormals == Subnormals::Watch && function.has_detour()).then(|| {
+                let (build, style) = (recipe(), Style { avoids_subnormals: true, ..self.style() });
+                Arc::new(Detour::new(emitter, move || build(style)))
+            });
+        Ok(Callee { function: id, detour })
     }
 
     fn place(&mut self, id: BufferId) -> Place {

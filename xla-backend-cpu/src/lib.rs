@@ -30,6 +30,7 @@ mod nest;
 mod plan;
 mod routine;
 mod runtime;
+mod settings;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -39,6 +40,8 @@ pub use xla_service::{
     ErrorKind, ExecuteOptions, Literal, Module, Program, Result, Stage, parse,
 };
 use xla_service::{Backend, Compilation, Device, Executable};
+
+use settings::Settings;
 
 /// A client for this machine's CPU, with as many threads as the process may use.
 pub fn client() -> Client {
@@ -96,15 +99,6 @@ impl Backend for CpuBackend {
 }
 
 const FUSION: &str = "fusion";
-
-/// What the options and the device ask of one compilation.
-struct Settings {
-    fuses: bool,
-    fast_math: bool,
-    threads: usize,
-    /// Whether somebody will ask for the text of a stage.
-    keeps_text: bool,
-}
 
 fn unsupported(op: &str, why: impl Display) -> Error {
     Error::unimplemented(format_args!("the CPU backend cannot compile {op}: {why}"))

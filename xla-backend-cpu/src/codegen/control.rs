@@ -8,14 +8,19 @@ use xla_shape::ElementType;
 use super::held::{Layout, Words, is_worth_unrolling};
 use super::loops::Task;
 use super::point::pointer;
-use super::{Surroundings, emit_kernel, is_running};
-use crate::nest::TINY;
-use crate::plan::{Action, Buffer, BufferId, Instruction};
+use super::schedule::interleaved_lanes;
+use super::{Style, Surroundings, emit_kernel, is_running};
+use crate::nest::{Piece, TINY};
+use crate::plan::{Action, Buffer, BufferId, Instruction, Kernel};
 
 /// A longer loop gains little, and would compile again the kernels that it repeats.
 const MOST_INSTRUCTIONS: usize = 96;
 /// The rest of a loop's state goes round through memory.
 const MOST_CARRIED_WORDS: usize = 12;
+/// A slice of a loop lasts about this long, beside which coming back to it costs next to nothing.
+const SLICE_CYCLES: u64 = 30_000;
+/// About what a kernel takes however little it does, if the next waits for its result.
+const KERNEL_CYCLES: u64 = 10;
 
 /// Whether an instruction, with all that it contains, can run without returning to the runtime.
 pub(crate) fn fits_one_function(instruction: &Instruction) -> bool {
@@ -34,14 +39,29 @@ pub(crate) fn fits_one_function(instruction: &Instruction) -> bool {
 }
 
 /// The function, and the buffers that its table of pointers lists.
+///
+/// If it `runs_in_slices`, it returns after some rounds, and in place of a task it is given the
+/// address of a word. It sets that to zero if it has to be called again.
 pub(crate) fn loop_function(
     instruction: &Instruction,
     buffers: &PrimaryMap<BufferId, Buffer>,
-    fast_math: bool,
+    style: Style,
+    runs_in_slices: bool,
 ) -> (Function, Vec<BufferId>) {
     let all = flattened(instruction);
     let used: IndexSet<_> = all.iter().flat_map(|each| each.buffers()).collect();
-    let b = Builder::new();
+    let kernels = || {
+        all.iter().filter_map(|each| match &each.action {
+            Action::Kernel(kernel) => Some(&**kernel),
+            _ => None,
+        })
+    };
+    let cycles = |kernel: &Kernel| {
+        kernel.pieces().map(Piece::cycles).fold(KERNEL_CYCLES, u64::saturating_add)
+    };
+    let round_cycles = kernels().map(cycles).fold(1, u64::saturating_add);
+    let slice_rounds = runs_in_slices.then(|| SLICE_CYCLES.div_ceil(round_cycles) as i64);
+    let b = style.builder(kernels());
     let pointers: IndexMap<_, _> =
         used.iter().enumerate().map(|(number, &id)| (id, pointer(b.argument(0), number))).collect();
     for (id, &pointer) in &pointers {
@@ -50,7 +70,7 @@ pub(crate) fn loop_function(
         }
     }
     let unrolls_tiny = is_worth_unrolling(&all, buffers);
-    Emitter { b: &b, buffers, pointers, held: IndexMap::new(), unrolls_tiny, fast_math }
+    Emitter { b: &b, buffers, pointers, held: IndexMap::new(), slice_rounds, unrolls_tiny, style }
         .instruction(instruction);
     (b.finish(), used.into_iter().collect())
 }
@@ -67,8 +87,10 @@ struct Emitter<'a, 'b> {
     pointers: IndexMap<BufferId, Value<'b>>,
     /// Copies of tiny buffers. Memory has them too, wherever something reads it.
     held: IndexMap<BufferId, Words<'b>>,
+    /// The most rounds of the outermost loop in one call, until that loop takes it.
+    slice_rounds: Option<i64>,
     unrolls_tiny: bool,
-    fast_math: bool,
+    style: Style,
 }
 
 impl<'b> Emitter<'_, 'b> {
@@ -85,7 +107,7 @@ impl<'b> Emitter<'_, 'b> {
                 let surroundings = Surroundings { held, unrolls_tiny: self.unrolls_tiny };
                 let alone = Task { number: self.b.index(0), count: 1 };
                 let written =
-                    emit_kernel(self.b, kernel, &pointers, &surroundings, alone, self.fast_math);
+                    emit_kernel(self.b, kernel, &pointers, &surroundings, alone, self.style);
                 self.forget_written(instruction);
                 for (position, &output) in outputs.iter().enumerate() {
                     let stores = written.iter().filter(|each| each.output == position).collect();
@@ -139,11 +161,12 @@ impl<'b> Emitter<'_, 'b> {
             carried.iter().flat_map(words).collect::<Vec<_>>()
         };
         let starts = goes_on(self);
-        let first = state(self);
+        let slice = self.slice_rounds.take().map(|rounds| b.index(rounds));
+        let first: Vec<_> = state(self).into_iter().chain(slice).collect();
         self.forget_written(instruction);
         let outside = self.held.clone();
         b.when(starts, || {
-            b.do_while(&first, |current| {
+            let last = b.do_while(&first, |current| {
                 b.fence();
                 let mut current = current.iter().copied();
                 for &(id, layout) in &carried {
@@ -151,8 +174,16 @@ impl<'b> Emitter<'_, 'b> {
                 }
                 self.block(body);
                 let again = goes_on(self) & is_running(b);
-                (state(self), again)
+                let rounds_left = current.next().map(|left| left - 1);
+                let again = rounds_left.map_or(again, |left| again & (-left).shr_signed(63));
+                (state(self).into_iter().chain(rounds_left).collect(), again)
             });
+            if let Some(rounds_left) = slice.and(last.last()) {
+                b.store(
+                    Address::new(b.argument(1), Lane::I64.into()),
+                    rounds_left.to_scalar(Lane::I64),
+                );
+            }
         });
         self.held = outside;
     }
@@ -186,7 +217,7 @@ impl<'b> Emitter<'_, 'b> {
             let at = |id| Address::new(self.pointers[&id], memory).indexed(start, 1);
             b.store(at(to), b.load_now(at(from), lanes as usize));
         };
-        let (count, step) = (bytes / memory.bytes(), xla_jit::MAX_LANES as i64);
+        let (count, step) = (bytes / memory.bytes(), interleaved_lanes(self.style.target, 4));
         let whole = count - count % step;
         b.when(b.index(whole), || {
             b.repeat(b.index(0), b.index(whole), step, |start| block(start, step))

@@ -1,4 +1,4 @@
-//! Emits one piece: its loops, its fold and its stores.
+//! Emits one piece: its loops and its stores.
 
 use std::borrow::Cow;
 
@@ -10,8 +10,7 @@ use super::element::Element;
 use super::held::Written;
 use super::point::{Operands, Point, Span};
 use super::schedule::{Level, Schedule};
-use crate::graph::{ElementOp, identity};
-use crate::nest::{Piece, Role};
+use crate::nest::Piece;
 
 /// Which of how many calls this is.
 #[derive(Clone, Copy)]
@@ -46,7 +45,13 @@ pub(super) fn emit<'b>(
     task: Task<'b>,
 ) -> Vec<Written<'b>> {
     let extents: SmallVec<[i64; 8]> = spans.iter().map(|span| span.extent).collect();
-    let schedule = Schedule::new(piece, &extents, task.count as usize, operands.unrolls_tiny);
+    let schedule = Schedule::new(
+        piece,
+        &extents,
+        task.count as usize,
+        operands.unrolls_tiny,
+        operands.style.target,
+    );
     let mut emitter = Emitter {
         b,
         piece,
@@ -74,13 +79,13 @@ pub(super) fn emit<'b>(
     }
 }
 
-struct Emitter<'a, 'b> {
-    b: &'b Builder,
-    piece: &'a Piece,
-    operands: Cow<'a, Operands<'b>>,
-    schedule: &'a Schedule,
+pub(super) struct Emitter<'a, 'b> {
+    pub b: &'b Builder,
+    pub piece: &'a Piece,
+    pub operands: Cow<'a, Operands<'b>>,
+    pub schedule: &'a Schedule,
     /// What each variable covers inside the loops that are open.
-    spans: Vec<Span<'b>>,
+    pub spans: Vec<Span<'b>>,
     task: Task<'b>,
     depth: usize,
     written: Vec<Written<'b>>,
@@ -101,16 +106,9 @@ impl<'a, 'b> Emitter<'a, 'b> {
             });
         }
         if schedule.is_in_passes() {
-            let levels: Vec<_> = schedule
-                .outer
-                .iter()
-                .filter(|level| piece.vars[level.var].1 != Role::Fold)
-                .copied()
-                .collect();
-            self.each(&levels, &|this| {
-                let first = this.point(&[]).element(piece.accumulators[0].first);
-                this.point(&[first]).store_all();
-            });
+            let (strips, passes) =
+                schedule.outer.split_last_chunk().expect("passes have two levels");
+            return self.each(strips, &|this| this.fold_in_passes(passes));
         }
         self.each(&schedule.outer, &|this| {
             let results = if piece.accumulators.is_empty() { Vec::new() } else { this.fold() };
@@ -120,74 +118,8 @@ impl<'a, 'b> Emitter<'a, 'b> {
         });
     }
 
-    fn fold(&mut self) -> Vec<Element<'b>> {
-        let piece = self.piece;
-        let (store, is_in_passes) = (&piece.stores[0], self.schedule.is_in_passes());
-        let mut first = Vec::new();
-        self.each_row(&[], |mut point| {
-            first.extend(piece.accumulators.iter().map(|accumulator| match is_in_passes {
-                true => point.stored(0, &store.at, piece.exprs[store.value].ty),
-                false => point.element(accumulator.first),
-            }));
-            Vec::new()
-        });
-        let across =
-            self.schedule.fold.iter().find(|level| Some(level.var) == self.schedule.vector);
-        match (across, piece.merge) {
-            (Some(level), Some(op)) => vec![self.fold_across_lanes(
-                op,
-                first[0],
-                level.step.min(self.spans[level.var].extent) as usize,
-            )],
-            _ => self.carry(&first, self.lanes()),
-        }
-    }
-
-    /// Each lane folds its share of the elements, and then the lanes are folded in halves.
-    fn fold_across_lanes(&mut self, op: BinaryOp, first: Element<'b>, lanes: usize) -> Element<'b> {
-        let (ty, fast_math) = (first.ty, self.operands.fast_math);
-        let merge = |a, b| Element::apply(ElementOp::Binary(op), &[a, b], ty, fast_math);
-        let neutral = Element::constant(
-            self.b,
-            identity(op, ty).expect("the fold may be split").to_bits(ty),
-            ty,
-        );
-        let mut all = self.carry(&[neutral], lanes)[0];
-        while all.lanes() > 1 {
-            let half = all.lanes().next_power_of_two() / 2;
-            let extract = |first, count| all.map(|part| part.extract(first, count));
-            let paired = merge(extract(0, all.lanes() - half), extract(half, all.lanes() - half));
-            all = extract(0, half).zip(paired, Value::overlay);
-        }
-        merge(first, all)
-    }
-
-    /// Runs the fold's loops on accumulators of `lanes` lanes.
-    fn carry(&mut self, first: &[Element<'b>], lanes: usize) -> Vec<Element<'b>> {
-        let (piece, values) = (
-            self.piece,
-            Element::flatten(first).into_iter().map(|value| value.splat(lanes)).collect(),
-        );
-        let last = self.run(&self.schedule.fold, values, &|this, current| {
-            // In a tail, the lanes past its end keep what they have.
-            let live = this.lanes();
-            let leading: Vec<_> = current.iter().map(|value| value.extract(0, live)).collect();
-            let mut next = Vec::new();
-            this.each_row(&Element::rebuild(first, &leading), |mut point| {
-                next.extend(piece.accumulators.iter().map(|each| point.element(each.next)));
-                if piece.stores_each_step { point.store_all() } else { Vec::new() }
-            });
-            current
-                .iter()
-                .zip(Element::flatten(&next))
-                .map(|(old, new)| old.overlay(new.splat(live)))
-                .collect()
-        });
-        Element::rebuild(first, &last)
-    }
-
     /// Visits the point of each jammed row, or else the only one, with its share of `accumulators`.
-    fn each_row(
+    pub fn each_row(
         &mut self,
         accumulators: &[Element<'b>],
         mut visit: impl FnMut(Point<'_, 'b>) -> Vec<Written<'b>>,
@@ -205,14 +137,14 @@ impl<'a, 'b> Emitter<'a, 'b> {
         self.spans[var] = span;
     }
 
-    fn each(&mut self, levels: &[Level], body: &dyn Fn(&mut Self)) {
+    pub fn each(&mut self, levels: &[Level], body: &dyn Fn(&mut Self)) {
         self.run(levels, Vec::new(), &|this, nothing| {
             body(this);
             nothing
         });
     }
 
-    fn run(
+    pub fn run(
         &mut self,
         levels: &[Level],
         mut carried: Vec<Value<'b>>,
@@ -272,11 +204,11 @@ impl<'a, 'b> Emitter<'a, 'b> {
         carried
     }
 
-    fn lanes(&self) -> usize {
+    pub fn lanes(&self) -> usize {
         self.schedule.vector.map_or(1, |var| self.spans[var].extent as usize)
     }
 
-    fn point(&self, accumulators: &[Element<'b>]) -> Point<'_, 'b> {
+    pub fn point(&self, accumulators: &[Element<'b>]) -> Point<'_, 'b> {
         Point::new(
             self.b,
             self.piece,

@@ -5,13 +5,15 @@
 
 mod control;
 mod element;
+mod folds;
 mod held;
 mod loops;
 mod point;
 mod schedule;
+mod sums;
 mod transpose;
 
-use xla_jit::{Builder, Function, Value};
+use xla_jit::{Builder, Function, Target, Value};
 
 use crate::nest::Piece;
 use crate::plan::{Kernel, Member, Slot};
@@ -20,17 +22,43 @@ use held::{Words, Written};
 use loops::Task;
 use point::{Operands, Span, pointer};
 
+/// A function none of whose pieces has more points than this is better off with short vectors.
+const LITTLE_WORK: u64 = 64;
+
+/// What code is generated for.
+#[derive(Clone, Copy)]
+pub(crate) struct Style {
+    pub target: Target,
+    pub fast_math: bool,
+    pub avoids_subnormals: bool,
+}
+
+impl Style {
+    /// Starts the function for some kernels. Their lanes, and so the order of their sums, follow
+    /// from `self.target` whatever registers they end up in.
+    fn builder<'a>(self, kernels: impl IntoIterator<Item = &'a Kernel>) -> Builder {
+        let is_little =
+            kernels.into_iter().flat_map(Kernel::pieces).all(|piece| piece.points() <= LITTLE_WORK);
+        let b = Builder::for_target(if is_little {
+            self.target.for_little_work()
+        } else {
+            self.target
+        });
+        if self.avoids_subnormals { b.avoiding_subnormals() } else { b }
+    }
+}
+
 /// The function for a kernel that has `arguments` pointers.
-pub(crate) fn kernel_function(kernel: &Kernel, arguments: usize, fast_math: bool) -> Function {
-    let b = Builder::new();
+pub(crate) fn kernel_function(kernel: &Kernel, arguments: usize, style: Style) -> Function {
+    let b = style.builder([kernel]);
     let pointers: Vec<_> = (0..arguments).map(|number| pointer(b.argument(0), number)).collect();
     if let Some(columns) = kernel.block_columns {
-        emit_epilogue(&b, &kernel.members[0], columns as i64, &pointers, fast_math);
+        emit_epilogue(&b, &kernel.members[0], columns as i64, &pointers, style);
         return b.finish();
     }
     let number = if kernel.tasks > 1 { b.argument(1) } else { b.index(0) };
     let task = Task { number, count: kernel.tasks as i64 };
-    emit_kernel(&b, kernel, &pointers, &Surroundings::default(), task, fast_math);
+    emit_kernel(&b, kernel, &pointers, &Surroundings::default(), task, style);
     b.finish()
 }
 
@@ -49,7 +77,7 @@ fn emit_kernel<'b>(
     pointers: &[Value<'b>],
     surroundings: &Surroundings<'b>,
     task: Task<'b>,
-    fast_math: bool,
+    style: Style,
 ) -> Vec<Written<'b>> {
     let emit_member = |position: usize, tile: Value<'b>, share: Task<'b>| {
         let member = &kernel.members[position];
@@ -84,7 +112,7 @@ fn emit_kernel<'b>(
                 .collect(),
             staged: Vec::new(),
             unrolls_tiny: surroundings.unrolls_tiny,
-            fast_math,
+            style,
         };
         b.fence();
         let emit_piece = |piece: &Piece| {
@@ -110,7 +138,7 @@ fn emit_epilogue<'b>(
     member: &Member,
     columns: i64,
     pointers: &[Value<'b>],
-    fast_math: bool,
+    style: Style,
 ) {
     let address = |slot: &Slot| match *slot {
         Slot::Argument(number) => pointers[number],
@@ -123,7 +151,7 @@ fn emit_epilogue<'b>(
         streams: Vec::new(),
         staged: Vec::new(),
         unrolls_tiny: false,
-        fast_math,
+        style,
     };
     let piece = &member.pieces[0];
     let rows = piece.vars.iter().map(|var| var.0).product::<i64>() / columns;
@@ -138,11 +166,19 @@ fn emit_epilogue<'b>(
             loops::emit(b, piece, &operands, spans, Task { number: b.index(0), count: 1 });
         };
         let whole = columns - columns % 16;
-        let wide_end = first + ((end.min(whole) - first) & -32);
-        if whole >= 32 {
-            b.when(first.lt(wide_end), || b.repeat(first, wide_end, 32, |column| emit(column, 32)));
+        let (whole_end, widest) =
+            (end.min(whole), schedule::interleaved_lanes(style.target, 4).max(16));
+        let mut column = first + ((whole_end - first) & -widest);
+        if whole >= widest {
+            b.when(first.lt(column), || {
+                b.repeat(first, column, widest, |column| emit(column, widest))
+            });
         }
-        b.when(wide_end.lt(end.min(whole)), || emit(wide_end, 16));
+        for extent in [32, 16].into_iter().filter(|&extent| extent < widest && extent <= whole) {
+            let taken = (whole_end - column) & extent;
+            b.when(taken, || emit(column, extent));
+            column = column + taken;
+        }
         b.when(end.eq(columns) & b.index(columns - whole), || {
             emit(b.index(whole), columns - whole)
         });

@@ -1,8 +1,9 @@
 //! Chooses a piece's loops: which variable runs across the lanes, how many lanes, and in what order.
 
 use smallvec::SmallVec;
-use xla_jit::MAX_LANES;
+use xla_jit::Target;
 
+use super::sums::{BLOCK_STEPS, Blocks};
 use super::transpose::{TILE, Transposition};
 use crate::nest::{Access, Expr, Piece, Role};
 
@@ -12,8 +13,17 @@ const ROWS_PER_PASS: i64 = 8;
 /// A loop with this many rounds for each task is shared evenly enough.
 const ROUNDS_PER_TASK: i64 = 2;
 
-/// Of 16 vector registers, those that a block of sums may fill. The rest are for its operands.
-const SUM_REGISTERS: i64 = 12;
+/// The most bytes of a wide column sum's results that are in progress at once.
+pub(super) const STRIP_BYTES: usize = 8 << 10;
+
+/// This many independent chains hide each op's latency, which is worth even the spills they cause.
+const CHAINS: i64 = 4;
+
+/// Up to this [`Piece::cost`], a point is a few loads and little else.
+const LIGHT_COST: u64 = 12;
+
+/// More rows than this in a block of sums would compete for the sets of the cache.
+const MOST_JAMMED_ROWS: i64 = 8;
 
 pub(super) struct Schedule {
     /// What is left of this variable inside all the loops is the lanes.
@@ -21,6 +31,10 @@ pub(super) struct Schedule {
     pub outer: SmallVec<[Level; 4]>,
     /// The loops that carry the accumulators.
     pub fold: SmallVec<[Level; 4]>,
+    /// How the blocks of a long sum are added up. In passes, each pass is a block.
+    pub blocks: Option<Blocks>,
+    /// How many of the fold's loops go from block to block.
+    pub levels_between_blocks: usize,
     /// With one, the last two outer loops run over a staged tile.
     pub transposition: Option<Transposition>,
     /// What is left of this variable inside the outer loops is folded side by side, sharing loads.
@@ -39,28 +53,44 @@ pub(super) struct Level {
 }
 
 impl Schedule {
-    /// The order of a sum follows from `piece` and `extents` alone, never from the other arguments.
-    pub fn new(piece: &Piece, extents: &[i64], tasks: usize, unrolls_tiny: bool) -> Self {
+    /// The order of a sum follows from `piece`, `extents` and `target`, never from the other arguments.
+    pub fn new(
+        piece: &Piece,
+        extents: &[i64],
+        tasks: usize,
+        unrolls_tiny: bool,
+        target: Target,
+    ) -> Self {
         let is_unrolled = unrolls_tiny && piece.is_tiny();
         let moving = || (0..extents.len()).filter(|&var| extents[var] > 1);
         let candidates = moving().rev().filter(|_| !is_unrolled).map(Some).chain([None]);
-        let costs = candidates.filter_map(|var| Some((var, cost_per_point(piece, extents, var)?)));
+        let costs =
+            candidates.filter_map(|var| Some((var, cost_per_point(piece, extents, var, target)?)));
         let vector = costs.min_by(|a, b| a.1.total_cmp(&b.1)).and_then(|(var, _)| var);
         let level = |var, step| Level { var, step, is_shared: false };
         let natural = moving().map(|var| {
-            level(var, if Some(var) == vector { lanes(piece, extents[var]) } else { 1 })
+            level(var, if Some(var) == vector { lanes(piece, extents[var], target) } else { 1 })
         });
         let (fold, outer) = natural.partition(|level| piece.vars[level.var].1 == Role::Fold);
-        let mut schedule =
-            Self { vector, outer, fold, transposition: None, jammed: None, is_unrolled };
+        let mut schedule = Self {
+            vector,
+            outer,
+            fold,
+            blocks: None,
+            levels_between_blocks: 0,
+            transposition: None,
+            jammed: None,
+            is_unrolled,
+        };
 
         if let Some(across) = schedule.outer.iter().position(|level| Some(level.var) == vector) {
             let (var, width) = (schedule.outer[across].var, schedule.outer[across].step);
             if let Some(rows) = schedule.rows_that_share_a_load(piece, var) {
-                schedule.jam(piece, extents, rows, across);
-            } else if let Some(rows) = schedule.far_apart_rows(piece, extents, var) {
+                schedule.jam(piece, extents, rows, across, target);
+            } else if let Some(rows) = schedule.far_apart_rows(piece, extents, var, width) {
                 let across = schedule.outer.remove(across);
-                schedule.outer.extend([level(rows, ROWS_PER_PASS), across]);
+                let strip = schedule.strip(piece, extents, across, tasks as i64);
+                schedule.outer.extend([level(var, strip), level(rows, ROWS_PER_PASS), across]);
             } else if let Some(vars @ Transposition { minor, .. }) =
                 Transposition::find(piece, extents, var)
             {
@@ -74,6 +104,12 @@ impl Schedule {
                 ]);
                 schedule.transposition = Some(vars);
             }
+        }
+        if vector.is_none() && piece.stores_each_step && !is_unrolled {
+            schedule.jam_scans(piece);
+        }
+        if piece.is_float_sum() {
+            schedule.cut_into_blocks(extents);
         }
         if tasks > 1 {
             schedule.share(piece, extents, tasks as i64);
@@ -91,7 +127,7 @@ impl Schedule {
         let [fold] = self.fold[..] else { return None };
         let is_light = piece.accumulators.len() == 1
             && !piece.stores_each_step
-            && piece.cost() <= 12
+            && piece.cost() <= LIGHT_COST
             && piece.exprs.values().all(|typed| !typed.ty.is_complex());
         let is_shared_by = |row: usize, load: Access<'_>| {
             let moves = |var| piece.step(load.at, var) != Some(0);
@@ -105,19 +141,33 @@ impl Schedule {
     }
 
     /// Sizes two of the outer levels so that their block of sums fills the registers.
-    fn jam(&mut self, piece: &Piece, extents: &[i64], rows: usize, across: usize) {
-        let lanes_per_register = if is_wide(piece) { 4 } else { 8 };
-        let width = match (extents[self.outer[across].var] as u64).div_ceil(lanes_per_register) {
-            4 => 2,
-            registers => registers.min(3),
-        };
-        self.outer[across].step = (width * lanes_per_register) as i64;
-        self.outer[rows].step = (SUM_REGISTERS / width as i64).min(8);
+    fn jam(&mut self, piece: &Piece, extents: &[i64], rows: usize, across: usize, target: Target) {
+        let lanes = target.vector_bytes() as u64 / lane_bytes(piece) as u64;
+        // A quarter of the registers is for the operands. The block is about as wide as it is high.
+        let sums = target.vector_registers() as u64 * 3 / 4;
+        let needed = (extents[self.outer[across].var] as u64).div_ceil(lanes);
+        let width = needed.div_ceil(needed.div_ceil(sums.isqrt()));
+        self.outer[across].step = (width * lanes) as i64;
+        self.outer[rows].step = ((sums / width) as i64).min(MOST_JAMMED_ROWS);
         self.jammed = Some(self.outer[rows].var);
     }
 
+    /// Each step of a scan waits for the one before, so a few light scans run side by side.
+    fn jam_scans(&mut self, piece: &Piece) {
+        if let Some(rows) = self.outer.last_mut().filter(|_| piece.cost() <= LIGHT_COST) {
+            rows.step = CHAINS;
+            self.jammed = Some(rows.var);
+        }
+    }
+
     /// The variable of a fold down long rows, where walking each column in turn would waste the cache.
-    fn far_apart_rows(&self, piece: &Piece, extents: &[i64], across: usize) -> Option<usize> {
+    fn far_apart_rows(
+        &self,
+        piece: &Piece,
+        extents: &[i64],
+        across: usize,
+        width: i64,
+    ) -> Option<usize> {
         let (&[Level { var, .. }], [store]) = (&self.fold[..], &piece.stores[..]) else {
             return None;
         };
@@ -128,8 +178,44 @@ impl Schedule {
         };
         let keeps_accumulator =
             piece.accumulators.len() == 1 && piece.exprs[store.value].expr == Expr::Accumulator(0);
-        let is_wide = extents[across] > 2 * MAX_LANES as i64 && extents[var] > 2 * ROWS_PER_PASS;
+        let is_wide = extents[across] > 2 * width && extents[var] > 2 * ROWS_PER_PASS;
         (keeps_accumulator && is_wide && piece.loads().any(is_spread)).then_some(var)
+    }
+
+    /// How many columns are folded in passes together. With no other loop to share, tasks share these.
+    fn strip(&self, piece: &Piece, extents: &[i64], across: Level, tasks: i64) -> i64 {
+        let most = (STRIP_BYTES / piece.exprs[piece.stores[0].value].ty.byte_size()) as i64;
+        let shares =
+            if self.outer.iter().any(|level| extents[level.var] >= tasks) { 1 } else { tasks };
+        let rounds = (extents[across.var] as u64).div_ceil((shares * across.step) as u64) as i64;
+        most.min(rounds * across.step)
+    }
+
+    /// Gives a long sum loops over blocks, outside as many of its loops as fit in one block.
+    fn cut_into_blocks(&mut self, extents: &[i64]) {
+        let rounds = |level: &Level| (extents[level.var] as u64).div_ceil(level.step as u64) as i64;
+        let steps = self.fold.iter().map(rounds).fold(1, i64::saturating_mul);
+        if self.is_in_passes() {
+            self.blocks = Blocks::of(steps, ROWS_PER_PASS);
+            return;
+        }
+        let mut inner = 1;
+        for (index, level) in self.fold.clone().into_iter().enumerate().rev() {
+            let most = BLOCK_STEPS / inner;
+            if rounds(&level) <= most {
+                inner *= rounds(&level);
+                continue;
+            }
+            // Blocks that leave no whole rounds over need only one copy of the loop.
+            let whole = extents[level.var] / level.step;
+            let count = (most / 2 + 1..=most).rfind(|count| whole % count == 0).unwrap_or(most);
+            self.blocks = Blocks::of(steps, count * inner);
+            if self.blocks.is_some() {
+                self.fold.insert(index, Level { step: level.step * count, ..level });
+                self.levels_between_blocks = index + 1;
+            }
+            return;
+        }
     }
 
     /// Marks the outermost loop that is long enough to share, or else the longest.
@@ -149,7 +235,12 @@ impl Schedule {
 }
 
 /// In the units of [`Piece::cost`]. `None` if the variable cannot run across lanes.
-fn cost_per_point(piece: &Piece, extents: &[i64], var: Option<usize>) -> Option<f64> {
+fn cost_per_point(
+    piece: &Piece,
+    extents: &[i64],
+    var: Option<usize>,
+    target: Target,
+) -> Option<f64> {
     let work = piece.cost() as f64;
     let Some(var) = var else {
         // A lone accumulator waits for its own last value.
@@ -162,7 +253,8 @@ fn cost_per_point(piece: &Piece, extents: &[i64], var: Option<usize>) -> Option<
         .flat_map(|store| &store.guards)
         .any(|guard| piece.step(&guard.0, var) != Some(0));
     // A tiny fold keeps one order, whether or not it is written out.
-    let is_in_order = role == Role::Fold && (piece.merge.is_none() || piece.is_tiny());
+    let is_in_order =
+        role == Role::Fold && (piece.merge.is_none() || piece.stores_each_step || piece.is_tiny());
     if role == Role::Ordered || is_guarded || is_in_order {
         return None;
     }
@@ -189,15 +281,24 @@ fn cost_per_point(piece: &Piece, extents: &[i64], var: Option<usize>) -> Option<
             _ => 3.0,
         } / steps_per_store;
     }
-    Some(per_lane + work * (extents[var] as u64).div_ceil(8) as f64 / extents[var] as f64)
+    let registers = (extents[var] as usize).div_ceil(target.vector_bytes() / 4);
+    Some(per_lane + work * registers as f64 / extents[var] as f64)
 }
 
-/// Four registers' worth hides each op's latency, which is worth even the spills that it causes.
-fn lanes(piece: &Piece, extent: i64) -> i64 {
-    let is_short_chain = piece.accumulators.is_empty() && piece.cost() < 12 && extent > 32;
-    if is_short_chain || is_wide(piece) { 16 } else { 32 }
+fn lanes(piece: &Piece, extent: i64, target: Target) -> i64 {
+    let most = interleaved_lanes(target, 4);
+    let is_short_chain =
+        piece.accumulators.is_empty() && piece.cost() < LIGHT_COST && extent > most;
+    if is_short_chain { most / 2 } else { interleaved_lanes(target, lane_bytes(piece)) }
 }
 
-fn is_wide(piece: &Piece) -> bool {
-    piece.exprs.values().any(|typed| typed.ty.byte_size() >= 8 && typed.vars != 0)
+/// The lanes of a vector that keeps the CPU busy.
+pub(super) fn interleaved_lanes(target: Target, lane_bytes: i64) -> i64 {
+    CHAINS * target.vector_bytes() as i64 / lane_bytes
+}
+
+/// The size of the widest lanes that a piece works on.
+fn lane_bytes(piece: &Piece) -> i64 {
+    let is_wide = piece.exprs.values().any(|typed| typed.ty.byte_size() >= 8 && typed.vars != 0);
+    if is_wide { 8 } else { 4 }
 }

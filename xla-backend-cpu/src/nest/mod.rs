@@ -9,7 +9,7 @@ mod expand;
 mod piece;
 mod space;
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 pub(crate) use affine::{Affine, Atom, AtomId, VarSet};
 pub(crate) use expand::{expand, expand_results};
@@ -19,7 +19,7 @@ use crate::graph::NodeId;
 
 pub(crate) struct Nest {
     /// They name buffers by position in the lists below, so equal work gives equal pieces.
-    pub pieces: Rc<[Piece]>,
+    pub pieces: Arc<[Piece]>,
     pub inputs: Vec<NodeId>,
     pub outputs: Vec<NodeId>,
 }

@@ -159,8 +159,17 @@ impl Piece {
         self.exprs.values().map(cost).sum::<u64>() + 2 * self.stores.len() as u64
     }
 
+    /// About how long it runs, on vectors of eight.
     pub fn cycles(&self) -> u64 {
-        self.points().saturating_mul(self.cost()) / 16
+        let stores_once = !self.accumulators.is_empty() && !self.stores_each_step;
+        let saved = if stores_once { 2 * self.stores.len() as u64 } else { 0 };
+        self.points().saturating_mul(self.cost() - saved) / 16
+    }
+
+    /// Whether it adds up real or complex floats, in an order of its own choice.
+    pub fn is_float_sum(&self) -> bool {
+        let ty = || self.exprs[self.accumulators[0].next].ty;
+        self.merge == Some(BinaryOp::Add) && (ty().is_float() || ty().is_complex())
     }
 
     /// How many operations on elements it makes.

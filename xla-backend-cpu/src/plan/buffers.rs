@@ -3,7 +3,7 @@
 //! An array and those that update it in place form a chain. A chain that holds a result is put
 //! straight into that result's buffer when the buffer's earlier contents are dead by then.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -34,7 +34,7 @@ pub(crate) fn plan(graph: &Graph, donors: &[Option<usize>], settings: &Settings)
         .collect();
     let instructions = planner.region(graph, parameters, &targets)?;
     let arena_bytes = arena::lay_out(&instructions, &mut planner.buffers)?;
-    Ok(Plan { instructions, buffers: planner.buffers, arena_bytes })
+    Ok(Plan { instructions, buffers: planner.buffers.into(), arena_bytes })
 }
 
 struct Planner<'a> {
@@ -245,12 +245,12 @@ impl Planner<'_> {
                 Action::WithEpilogue {
                     routine: routine.clone(),
                     operands: node.operands.len(),
-                    epilogue: Rc::new(epilogue),
+                    epilogue: Arc::new(epilogue),
                 }
             }
             (Some(kernel), _) => {
                 reserve(self, kernel.scratch_bytes_per_task * kernel.tasks);
-                Action::Kernel(Rc::new(kernel))
+                Action::Kernel(Arc::new(kernel))
             }
             (_, Kind::Opaque(Opaque::Routine(routine))) => {
                 reserve(self, routine.scratch_bytes());
@@ -274,7 +274,7 @@ impl Planner<'_> {
                 reserve(self, kernel.scratch_bytes());
                 Action::SortBy {
                     kernel: kernel.clone(),
-                    comparator: Rc::new(comparator_kernel(comparator)?),
+                    comparator: Arc::new(comparator_kernel(comparator)?),
                 }
             }
             (_, Kind::Opaque(Opaque::Reinterpret)) => Action::Copy,

@@ -10,7 +10,7 @@ mod print;
 mod schedule;
 mod tiling;
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 use xla_literal::Bytes;
@@ -24,7 +24,7 @@ pub(crate) use buffers::plan;
 
 pub(crate) struct Plan {
     pub instructions: Vec<Instruction>,
-    pub buffers: PrimaryMap<BufferId, Buffer>,
+    pub buffers: Arc<PrimaryMap<BufferId, Buffer>>,
     pub arena_bytes: usize,
 }
 
@@ -54,6 +54,7 @@ pub(crate) enum Home {
     Arena(usize),
 }
 
+#[derive(Clone)]
 pub(crate) struct Instruction {
     pub action: Action,
     pub inputs: Vec<BufferId>,
@@ -74,14 +75,15 @@ pub(crate) struct About {
     pub ops: Vec<&'static str>,
 }
 
+#[derive(Clone)]
 pub(crate) enum Action {
-    Kernel(Rc<Kernel>),
+    Kernel(Arc<Kernel>),
     Routine(Routine),
     /// A library kernel on the first `operands` inputs and the first output, and its epilogue.
     WithEpilogue {
         routine: Routine,
         operands: usize,
-        epilogue: Rc<Kernel>,
+        epilogue: Arc<Kernel>,
     },
     Copy,
     /// The outputs are the state, and the scratch buffer takes the condition's result.
@@ -92,8 +94,8 @@ pub(crate) enum Action {
     Conditional(Vec<Vec<Instruction>>),
     /// The comparator takes the inputs, two positions and a place for its answer.
     SortBy {
-        kernel: std::sync::Arc<dyn crate::library::Kernel>,
-        comparator: Rc<Kernel>,
+        kernel: Arc<dyn crate::library::Kernel>,
+        comparator: Arc<Kernel>,
     },
 }
 
@@ -125,7 +127,7 @@ pub(crate) struct Stream {
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Member {
-    pub pieces: Rc<[Piece]>,
+    pub pieces: Arc<[Piece]>,
     pub inputs: Vec<Slot>,
     pub outputs: Vec<Slot>,
 }
@@ -140,16 +142,16 @@ pub(crate) enum Slot {
     },
 }
 
+impl Kernel {
+    pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        self.members.iter().flat_map(|member| member.pieces.iter())
+    }
+}
+
 impl Action {
     fn operations(&self) -> u64 {
-        let of_kernel = |kernel: &Kernel| {
-            kernel
-                .members
-                .iter()
-                .flat_map(|member| member.pieces.iter())
-                .map(Piece::operations)
-                .fold(0, u64::saturating_add)
-        };
+        let of_kernel =
+            |kernel: &Kernel| kernel.pieces().map(Piece::operations).fold(0, u64::saturating_add);
         match self {
             Self::Kernel(kernel) => of_kernel(kernel),
             Self::Routine(routine) => routine.operations(),

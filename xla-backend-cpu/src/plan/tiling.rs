@@ -8,9 +8,9 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use super::{Kernel, Member, Slot, Step, Stream, Unit};
-use crate::Settings;
 use crate::graph::{Graph, Kind, NodeId, Opaque};
 use crate::nest::{Access, Affine, AtomId, Nest, Piece, Role};
+use crate::settings::{Settings, Subnormals};
 
 /// What a tile of every array together should come to, and the bounds on what is accepted.
 const TILE_BYTES: usize = 24 << 10;
@@ -23,6 +23,9 @@ const STREAM_BYTES: usize = 1 << 20;
 /// The least work that pays for handing a task to another thread.
 const TASK_CYCLES: u64 = 12_000;
 const TASKS_PER_THREAD: usize = 4;
+/// Subnormals are noticed between tasks, so a long kernel has one for each stretch of this length.
+const WATCHED_CYCLES: u64 = 1 << 21;
+const MOST_WATCHED_TASKS: usize = 64;
 
 pub(super) fn group(
     graph: &Graph,
@@ -32,7 +35,7 @@ pub(super) fn group(
 ) -> Vec<Step> {
     let mut steps = Vec::with_capacity(units.len());
     let mut open: Option<Run> = None;
-    let close = |run: Run| run.into_step(graph, readers, settings.threads);
+    let close = |run: Run| run.into_step(graph, readers, settings);
     for unit in units {
         let Some(nest) = &unit.nest else {
             steps.extend(open.take().map(close));
@@ -161,7 +164,7 @@ impl Run {
         self,
         graph: &Graph,
         readers: &SecondaryMap<NodeId, usize>,
-        threads: usize,
+        settings: &Settings,
     ) -> Step {
         let tiles = if self.units.len() > 1 { self.rows.tiles() } else { 1 };
         let reads = || self.units.iter().flat_map(|unit| &unit.inputs).copied();
@@ -199,7 +202,7 @@ impl Run {
         let kernel = Kernel {
             members: self.units.iter().map(nest_of).map(member).collect(),
             tiles,
-            tasks: self.tasks(graph, tiles, threads),
+            tasks: self.tasks(graph, tiles, settings),
             scratch_bytes_per_task: offset_after(&inner),
             block_columns: None,
             streams: self.streams(graph, tiles, inputs.iter().chain(&outputs)),
@@ -251,13 +254,19 @@ impl Run {
         arguments.enumerate().filter_map(stream).collect()
     }
 
-    fn tasks(&self, graph: &Graph, tiles: i64, threads: usize) -> usize {
-        if threads == 1 || matches!(graph[self.units[0].root].kind, Kind::Scatter(..)) {
+    fn tasks(&self, graph: &Graph, tiles: i64, settings: &Settings) -> usize {
+        if matches!(graph[self.units[0].root].kind, Kind::Scatter(..)) {
             return 1;
         }
         let cycles =
             self.units.iter().map(|unit| nest_of(unit).cycles()).fold(0, u64::saturating_add);
-        let tasks = ((cycles / TASK_CYCLES) as usize).min(threads * TASKS_PER_THREAD);
+        let (cycles, threads) =
+            (cycles / settings.target().vector_bytes().div_ceil(32) as u64, settings.threads);
+        let most = if threads == 1 { 1 } else { threads * TASKS_PER_THREAD };
+        let mut tasks = ((cycles / TASK_CYCLES) as usize).min(most);
+        if settings.subnormals == Subnormals::Watch {
+            tasks = tasks.max(((cycles / WATCHED_CYCLES) as usize).min(MOST_WATCHED_TASKS));
+        }
         let tasks = if tasks > threads { tasks - tasks % threads } else { tasks.max(1) };
         if tiles > 1 { tasks.min(tiles as usize) } else { tasks }
     }

@@ -11,7 +11,7 @@ pub(super) fn describe(block: &[Step]) -> Vec<StepInfo> {
         let mut info = StepInfo::default();
         info.kind = step.name.to_string();
         info.results = step.about.shapes.clone();
-        info.ops = step.about.ops.iter().map(ToString::to_string).collect();
+        info.ops = step.ops().iter().map(ToString::to_string).collect();
         info.metadata = step.about.metadata.clone();
         info.reads = inputs.iter().map(buffer).collect();
         info.writes = written.iter().take(step.outputs).map(buffer).collect();

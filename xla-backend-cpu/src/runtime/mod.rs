@@ -1,7 +1,7 @@
 //! An executable: a list of steps over the run's arguments, its results and one arena.
 
 mod describe;
-mod float_mode;
+mod detour;
 mod guard;
 mod run;
 
@@ -15,6 +15,7 @@ use crate::Result;
 use crate::library::{Context, Identity, Kernel};
 use crate::plan::{About, BufferId, Home};
 use crate::routine::Routine;
+pub(crate) use detour::Detour;
 
 pub(crate) struct CpuExecutable {
     pub interface: HostInterface,
@@ -42,15 +43,17 @@ pub(crate) struct Step {
 pub(crate) enum Work {
     /// Takes a table of all the step's places.
     Generated {
-        function: FunctionId,
+        function: Callee,
         tasks: usize,
     },
+    /// The same for a whole loop, which may ask to be called again.
+    GeneratedLoop(Callee),
     Routine(Routine),
     /// The routine takes the first `operands` inputs and the first output; the epilogue, all places.
     WithEpilogue {
         routine: Routine,
         operands: usize,
-        epilogue: FunctionId,
+        epilogue: Callee,
     },
     Copy,
     /// The condition leaves its answer in the scratch memory.
@@ -61,8 +64,16 @@ pub(crate) enum Work {
     Conditional(Vec<Vec<Step>>),
     SortBy {
         kernel: Arc<dyn Kernel>,
-        comparator: FunctionId,
+        comparator: Callee,
     },
+}
+
+/// A generated function.
+#[derive(Clone)]
+pub(crate) struct Callee {
+    pub function: FunctionId,
+    /// Present if subnormals could slow it down.
+    pub detour: Option<Arc<Detour>>,
 }
 
 pub(crate) struct Place {
@@ -74,6 +85,18 @@ pub(crate) struct Place {
 }
 
 impl Step {
+    /// The ops that were fused into it, and a note if subnormals have given it a second function.
+    fn ops(&self) -> Vec<&'static str> {
+        let callee = match &self.work {
+            Work::Generated { function, .. } | Work::GeneratedLoop(function) => Some(function),
+            Work::WithEpilogue { epilogue, .. } => Some(epilogue),
+            _ => None,
+        };
+        let detour = callee.and_then(|callee| callee.detour.as_ref());
+        let note = detour.is_some_and(|detour| detour.is_compiled()).then_some("(met subnormals)");
+        self.about.ops.iter().copied().chain(note).collect()
+    }
+
     /// What a profiler sees of the step. Without one that listens, it costs a load and a branch.
     #[inline]
     fn span(&self) -> tracing::Span {
@@ -83,7 +106,7 @@ impl Step {
             id = std::ptr::from_ref(self) as usize,
             kind = &*self.name,
             result = %self.about,
-            ops = self.about.ops.join(", "),
+            ops = self.ops().join(", "),
             operations = self.about.operations,
             bytes = self.places[..self.inputs + self.outputs].iter().map(|place| place.bytes).sum::<usize>(),
             file = source.map(|source| source.file.as_str()),

@@ -11,12 +11,12 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use smallvec::SmallVec;
-use xla_jit::FunctionId;
+use xla_float_mode::FloatMode;
+use xla_jit::{Code, FunctionId};
 use xla_service::{Allocator, DeviceMemory, Error, ErrorKind, Frame};
 
-use super::float_mode::flushing_subnormals;
 use super::guard::Guarded;
-use super::{CpuExecutable, Place, Step, Work};
+use super::{Callee, CpuExecutable, Place, Step, Work};
 use crate::Result;
 use crate::library::{Call, Input};
 use crate::plan::Home;
@@ -89,12 +89,19 @@ struct Generated<'a> {
 impl Generated<'_> {
     /// # Safety
     /// `table` must hold the addresses that the function was generated for.
-    unsafe fn call(self, function: FunctionId, table: &[usize], task: usize) {
+    unsafe fn call(self, callee: &Callee, table: &[usize], task: usize) {
         let code = self.executable.code.as_ref().expect("a function has been compiled");
         let arguments = [table.as_ptr() as usize, task, self.cancel.as_ptr() as usize, 0];
-        // SAFETY: the caller vouches for the table, and the flag outlives the run.
-        let call = || unsafe { code.call(function, arguments) };
-        if self.executable.flushes_subnormals { flushing_subnormals(call) } else { call() }
+        // SAFETY: the caller vouches for the table, and the flag outlives the run. A detour makes
+        // the same loads and stores.
+        let call = |code: &Code, function: FunctionId| unsafe { code.call(function, arguments) };
+        match &callee.detour {
+            Some(detour) => detour.run((code, callee.function), call),
+            None if self.executable.flushes_subnormals => {
+                FloatMode::FlushSubnormals.run(|| call(code, callee.function))
+            }
+            None => call(code, callee.function),
+        }
     }
 }
 
@@ -114,11 +121,21 @@ impl Run<'_, '_> {
         let (generated, context, places) =
             (self.generated, &self.executable.context, &step.places[..]);
         match &step.work {
-            &Work::Generated { function, tasks } => {
+            &Work::Generated { ref function, tasks } => {
                 let table = self.table(places);
                 // SAFETY: these are the function's places, and its tasks write different elements.
                 let call = |task| unsafe { generated.call(function, &table, task) };
                 if tasks == 1 { call(0) } else { context.parallel_for(tasks, &call) }
+            }
+            Work::GeneratedLoop(function) => {
+                let (table, mut rounds_left) = (self.table(places), 0i64);
+                while std::mem::replace(&mut rounds_left, 1) == 0 {
+                    // SAFETY: these are the function's places, and the word that it may write.
+                    unsafe { generated.call(function, &table, &raw mut rounds_left as usize) };
+                    if generated.cancel.load(Ordering::Relaxed) {
+                        break;
+                    }
+                }
             }
             Work::Routine(routine) => {
                 self.with_slices(step, step.inputs, step.outputs, |call| {
@@ -130,7 +147,7 @@ impl Run<'_, '_> {
                 let on_block = |rows: Range<usize>, columns: Range<usize>| {
                     let block = [rows.start, rows.end, columns.start, columns.end];
                     // SAFETY: these are the function's places, and the routine is done with the block.
-                    unsafe { generated.call(*epilogue, &table, block.as_ptr() as usize) };
+                    unsafe { generated.call(epilogue, &table, block.as_ptr() as usize) };
                 };
                 self.with_slices(step, *operands, 1, |call| {
                     routine.run(Call { epilogue: Some(&on_block), ..call }, self.frame.runtime())
@@ -179,7 +196,7 @@ impl Run<'_, '_> {
                         &raw mut answer as usize,
                     ]);
                     // SAFETY: a comparator takes the arrays, two positions, which it clamps, and a byte.
-                    unsafe { generated.call(*comparator, &table, 0) };
+                    unsafe { generated.call(comparator, &table, 0) };
                     answer != 0
                 };
                 self.with_slices(step, step.inputs, step.outputs, |call| {

@@ -5,8 +5,10 @@ mod complex;
 mod fusion;
 mod in_place;
 mod loops;
+mod paths;
 mod products;
 mod size;
+mod sums;
 mod warm;
 
 use expect_test::Expect;

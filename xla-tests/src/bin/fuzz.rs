@@ -27,6 +27,9 @@ struct Options {
     /// Stop after this many failures.
     #[arg(long, default_value_t = 1)]
     failures: u64,
+    /// Report failures as they are, where shrinking them would take too long.
+    #[arg(long)]
+    no_shrink: bool,
     /// The backend to test. The interpreter tests the passes alone.
     #[arg(long, value_enum, default_value_t = Backend::Cpu)]
     backend: Backend,
@@ -108,11 +111,14 @@ fn supervise(fuzzer: &Fuzzer, options: &Options, end: u64) -> Result<bool> {
             failures += 1;
             let replay =
                 |case: &Case| child().arg(format!("--case={case}")).stderr(Stdio::piped()).output();
-            let case = fuzzer.shrink(Case::new(seed), |case| {
-                replay(case).is_ok_and(|run| !run.status.success())
-            });
+            let fails = |case: &Case| replay(case).is_ok_and(|run| !run.status.success());
+            let case = if options.no_shrink {
+                Case::new(seed)
+            } else {
+                fuzzer.shrink(Case::new(seed), fails)
+            };
             let run = replay(&case)?;
-            println!("seed {seed} failed; shrunk and run alone, it gives {}", run.status);
+            println!("seed {seed} failed; run alone as {case}, it gives {}", run.status);
             std::io::stdout().write_all(&[run.stderr, run.stdout].concat())?;
         }
     }

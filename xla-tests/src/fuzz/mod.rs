@@ -46,6 +46,8 @@ struct Trial {
     program: Program,
     disabled_passes: Vec<&'static str>,
     client: usize,
+    /// The backend's extra option `subnormals`.
+    subnormals: &'static str,
     features: Features,
 }
 
@@ -83,10 +85,11 @@ impl Fuzzer {
 
     /// The case's program as HLO text, with its settings and arguments in comments.
     pub fn describe(&self, case: &Case) -> String {
-        let Trial { program, disabled_passes, client, .. } = self.trial(case);
+        let Trial { program, disabled_passes, client, subnormals, .. } = self.trial(case);
         let (threads, passes) = (THREAD_COUNTS[client], disabled_passes.join(","));
-        let mut text =
-            format!("// case {case}\n// --threads {threads} --disable-passes '{passes}'\n");
+        let mut text = format!(
+            "// case {case}\n// --threads {threads} --disable-passes '{passes}'\n// XLARS_OPTIONS=subnormals={subnormals}\n"
+        );
         for (index, (argument, source)) in
             program.arguments.iter().zip(&program.sources).enumerate()
         {
@@ -110,8 +113,10 @@ impl Fuzzer {
         });
         let client = random.below(THREAD_COUNTS.len());
         let client = if features.allows(random.next()) { client } else { 0 };
+        let subnormals = random.pick(&["direct", "watch", "watch", "detour"]);
+        let subnormals = if features.allows(random.next()) { subnormals } else { "direct" };
         let program = generate(random, &mut features);
-        Trial { program, disabled_passes, client, features }
+        Trial { program, disabled_passes, client, subnormals, features }
     }
 
     fn run(&self, trial: &Trial) -> Result<(), Box<dyn std::error::Error>> {
@@ -122,6 +127,7 @@ impl Fuzzer {
         let mut debug =
             client.debug_options().clone().disable_passes(trial.disabled_passes.iter().copied());
         debug.verify_passes = true;
+        debug.backend_extra_options.insert("subnormals".into(), trial.subnormals.into());
         let options = CompileOptions::default().with_debug_options(debug);
         let sabotaged = self.sabotage.map(|sabotage| sabotage(module));
         let compiled = client.compile_with(sabotaged.as_ref().unwrap_or(module), &options)?;

@@ -65,7 +65,11 @@ fn binary<'b>(op: BinaryOp, x: Element<'b>, y: Element<'b>) -> Element<'b> {
     match op {
         BinaryOp::Add => x.zip(y, |p, q| p + q),
         BinaryOp::Subtract => x.zip(y, |p, q| p - q),
-        BinaryOp::Multiply => Element::pair(a * c - b * d, a * d + b * c, x.ty),
+        BinaryOp::Multiply => Element::pair(
+            a.guarded_mul(c) - b.guarded_mul(d),
+            a.guarded_mul(d) + b.guarded_mul(c),
+            x.ty,
+        ),
         BinaryOp::Maximum => first_if(Direction::Ge),
         BinaryOp::Minimum => first_if(Direction::Le),
         BinaryOp::Divide => quotient(x, y),

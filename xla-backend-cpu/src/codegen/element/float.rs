@@ -42,7 +42,7 @@ pub(super) fn apply<'b>(
         ElementOp::Binary(BinaryOp::Maximum) if fast_math => arg(0).max(arg(1)),
         ElementOp::Unary(op) => unary(op, arg(0)),
         ElementOp::Binary(op) => binary(op, arg(0), arg(1)),
-        ElementOp::MulAdd => arg(0).mul_add(arg(1), arg(2)),
+        ElementOp::MulAdd => arg(0).guarded_mul_add(arg(1), arg(2)),
         ElementOp::Select | ElementOp::Convert | ElementOp::Bitcast => {
             unreachable!("{op:?} is the same for every type")
         }
@@ -66,8 +66,8 @@ fn unary(op: UnaryOp, x: Value<'_>) -> Value<'_> {
                 if x.lane() == Lane::F32 { 0.5f32.next_down().into() } else { 0.5f64.next_down() };
             (x + x.like(under_half).with_sign_of(x)).trunc()
         }
-        UnaryOp::Sqrt => x.sqrt(),
-        UnaryOp::Rsqrt => x.like(1) / x.sqrt(),
+        UnaryOp::Sqrt => x.guarded_sqrt(),
+        UnaryOp::Rsqrt => x.like(1) / x.guarded_sqrt(),
         UnaryOp::Exp => x.exp(),
         UnaryOp::Expm1 => x.expm1(),
         UnaryOp::Log => x.log(),
@@ -109,8 +109,8 @@ fn binary<'b>(op: BinaryOp, a: Value<'b>, b: Value<'b>) -> Value<'b> {
     match (op, constant(a), constant(b)) {
         (BinaryOp::Add, ..) => a + b,
         (BinaryOp::Subtract, ..) => a - b,
-        (BinaryOp::Multiply, ..) => a * b,
-        (BinaryOp::Divide, ..) => a / b,
+        (BinaryOp::Multiply, ..) => a.guarded_mul(b),
+        (BinaryOp::Divide, ..) => a.guarded_div(b),
         (BinaryOp::Power, ..) => a.pow(b),
         (BinaryOp::Remainder, ..) => in_rust(real::fmod),
         (BinaryOp::Atan2, ..) => in_rust(real::atan2),

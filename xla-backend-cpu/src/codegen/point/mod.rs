@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use xla_jit::{Address, Builder, Lane, MAX_LANES, Memory, Value};
 use xla_shape::ElementType;
 
+use super::Style;
 use super::element::{Element, memory_of};
 use super::held::{Words, Written};
 use super::transpose::Staged;
@@ -24,7 +25,7 @@ pub(super) struct Operands<'b> {
     pub streams: Vec<(Value<'b>, ElementType)>,
     pub staged: Vec<Staged<'b>>,
     pub unrolls_tiny: bool,
-    pub fast_math: bool,
+    pub style: Style,
 }
 
 /// The values that a loop variable has at some place in the code.
@@ -131,6 +132,11 @@ impl<'a, 'b> Point<'a, 'b> {
         self.known[root].expect("it was just computed")
     }
 
+    /// Gives an expression another value from here on.
+    pub fn replace(&mut self, id: ExprId, value: Element<'b>) {
+        self.known[id] = Some(value);
+    }
+
     fn compute(&mut self, id: ExprId) -> Element<'b> {
         let typed = &self.piece.exprs[id];
         match &typed.expr {
@@ -156,7 +162,7 @@ impl<'a, 'b> Point<'a, 'b> {
             Expr::Op(op, args) => {
                 let args: SmallVec<[_; 3]> =
                     args.iter().filter_map(|&arg| self.known[arg]).collect();
-                Element::apply(*op, &args, typed.ty, self.operands.fast_math)
+                Element::apply(*op, &args, typed.ty, self.operands.style.fast_math)
             }
             Expr::Accumulator(position) => self.accumulators[*position],
             Expr::State(number, position) => {

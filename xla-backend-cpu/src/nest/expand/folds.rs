@@ -334,7 +334,9 @@ impl Expander<'_> {
 /// The op that merges two partial results of a fold, if it may be split.
 pub(super) fn merge_op(fold: &Fold) -> Option<BinaryOp> {
     match fold {
-        Fold::Reduce(_, Combiner::Known(op)) | Fold::Window(_, Combiner::Known(op)) => Some(*op),
+        Fold::Reduce(_, Combiner::Known(op))
+        | Fold::Window(_, Combiner::Known(op))
+        | Fold::Scan { combiner: Combiner::Known(op), .. } => Some(*op),
         Fold::Dot(_) | Fold::Convolution(_) => Some(BinaryOp::Add),
         _ => None,
     }

@@ -58,7 +58,9 @@ impl Generator<'_> {
             0 => 0,
             1..6 => 1,
             6..20 => 2 + self.random.below(5),
-            20..33 => self.random.pick(&[7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65]),
+            20..30 => self.random.pick(&[7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65]),
+            // Several of the widest vectors, and any tail.
+            30..35 => 64 + self.random.below(140),
             _ => 1 + self.random.below(most),
         };
         let length = length.min(most);

@@ -164,7 +164,7 @@ pub(super) fn cumulative(g: &mut Generator<'_>) -> Option<InstrId> {
     let x = g.any(1)?;
     let dims = g.dims(x);
     let along = g.random.below(dims.len());
-    (1..=70).contains(&dims[along]).then_some(())?;
+    (1..=200).contains(&dims[along]).then_some(())?;
     let Reducer { computation, operand, initial, .. } = reducer_for(g, x, 16)?;
     let reach = dims[along] as i64 - 1;
     let (padding_low, padding_high) = g.random.pick(&[(reach, 0), (0, reach)]);
