@@ -18,6 +18,7 @@ const SCRIPT_FOLDERS: &[&str] = &[
     "models",
     "xla-pjrt/python/jax_xlars",
     "xla-pjrt/scripts",
+    "xla-tests/accuracy",
     "xla-tests/bench",
     "xla-tests/conformance",
     "xla-tests/interop",

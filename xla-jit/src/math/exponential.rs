@@ -143,7 +143,12 @@ impl Value<'_> {
         let x = self;
         if x.lane() == Lane::F64 {
             let pow = LaneFunction::new("pow", |[x, y, ..]| {
-                [libm::pow(f64::from_bits(x), f64::from_bits(y)).to_bits(), 0, 0, 0]
+                [
+                    xla_literal::math::real::pow(f64::from_bits(x), f64::from_bits(y)).to_bits(),
+                    0,
+                    0,
+                    0,
+                ]
             });
             return x.builder().call(&pow, &[x, y], &[Lane::F64])[0];
         }

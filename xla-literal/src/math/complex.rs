@@ -1,6 +1,6 @@
 //! Functions of complex numbers. Branch cuts are C99's, and the sign of a zero picks the side.
 
-use std::f64::consts::{FRAC_PI_2, LN_2};
+use std::f64::consts::{FRAC_PI_2, LN_2, PI};
 
 use num_complex::Complex64 as C;
 
@@ -15,6 +15,9 @@ const LARGE: f64 = 1e150;
 /// The sums of two squares that have lost nothing to overflow or underflow.
 pub const SAFE_SQUARES: std::ops::Range<f64> = 1e-290..f64::INFINITY;
 
+/// The sizes of the larger part at which a sum of parts neither overflows nor is subnormal.
+pub const SAFE_PARTS: std::ops::Range<f64> = 1e-290..1e307;
+
 /// The magnitude, with no overflow on the way.
 pub fn abs(z: C) -> f64 {
     let square = z.norm_sqr();
@@ -26,12 +29,19 @@ pub fn sign(z: C) -> C {
     if is_zero(z) {
         return z;
     }
-    let z = if abs(z).is_infinite() { z.scale(0.5) } else { z };
+    let (z, _) = in_safe_range(z);
     z.unscale(abs(z))
 }
 
 /// `a / b` by Smith's method, with C99's results for zeros and infinities.
 pub fn divide(a: C, b: C) -> C {
+    match (in_safe_range(a), in_safe_range(b)) {
+        ((a, above), (b, below)) if above == below => divide_in_range(a, b),
+        ((a, above), (b, below)) => divide_in_range(a, b).scale(libm::scalbn(1.0, above - below)),
+    }
+}
+
+fn divide_in_range(a: C, b: C) -> C {
     let quotient = if b.re.abs() >= b.im.abs() {
         let ratio = b.im / b.re;
         C::new(a.re + a.im * ratio, a.im - a.re * ratio).unscale(b.re + b.im * ratio)
@@ -89,7 +99,8 @@ pub fn rsqrt(z: C) -> C {
 
 /// The principal cube root.
 pub fn cbrt(z: C) -> C {
-    from_polar(real::cbrt(abs(z)), real::atan2(z.im, z.re) / 3.0)
+    let (scaled, exponent) = in_safe_range(z);
+    from_polar(libm::scalbn(real::cbrt(abs(scaled)), exponent / 3), real::atan2(z.im, z.re) / 3.0)
 }
 
 /// `e` to the power `z`.
@@ -125,10 +136,9 @@ pub fn log(z: C) -> C {
     let (large, small) = (z.re.abs().max(z.im.abs()), z.re.abs().min(z.im.abs()));
     let log_magnitude = if z.is_finite() && (0.5..2.0).contains(&large) {
         real::log1p(libm::fma(small, small, (large - 1.0) * (large + 1.0))) / 2.0
-    } else if large > LARGE {
-        real::log(abs(z.scale(0.5))) + LN_2
     } else {
-        real::log(abs(z))
+        let (scaled, exponent) = in_safe_range(z);
+        real::log(abs(scaled)) + f64::from(exponent) * LN_2
     };
     C::new(log_magnitude, real::atan2(z.im, z.re))
 }
@@ -144,7 +154,14 @@ pub fn log1p(z: C) -> C {
 
 /// `1 / (1 + exp(-z))`.
 pub fn logistic(z: C) -> C {
-    if z.re < 0.0 { divide(exp(z), ONE + exp(z)) } else { divide(ONE, ONE + exp(-z)) }
+    let w = if z.re < 0.0 { z } else { -z };
+    let mut denominator = ONE + exp(w);
+    if denominator.re < 0.5 {
+        // Near a pole, that sum cancels.
+        let half_cosine = real::cos(w.im / 2.0);
+        denominator.re = 2.0 * half_cosine * half_cosine + real::expm1(w.re) * real::cos(w.im);
+    }
+    divide(if z.re < 0.0 { exp(w) } else { ONE }, denominator)
 }
 
 /// `base` to the power `exponent`. Anything to the power 0 is 1, as is 1 to any power.
@@ -153,7 +170,8 @@ pub fn pow(base: C, exponent: C) -> C {
         return ONE;
     }
     let (magnitude, angle) = (abs(base), real::atan2(base.im, base.re));
-    if exponent.im == 0.0 {
+    let is_extreme = base.is_finite() && !is_zero(base) && !magnitude.is_normal();
+    if exponent.im == 0.0 && !is_extreme {
         return from_polar(
             real::pow(magnitude, exponent.re),
             if angle == 0.0 { angle } else { angle * exponent.re },
@@ -167,7 +185,24 @@ pub fn pow(base: C, exponent: C) -> C {
 
 /// `-i log((x + iy) / sqrt(x^2 + y^2))`, which is the real `atan2` for real arguments.
 pub fn atan2(y: C, x: C) -> C {
-    over_i(log(divide(x + times_i(y), sqrt(x * x + y * y))))
+    if !(x.is_finite() && y.is_finite()) || (is_zero(x) && is_zero(y)) {
+        return over_i(log(divide(x + times_i(y), sqrt(x * x + y * y))));
+    }
+    if larger_part(y) < larger_part(x) / 2.0 {
+        // The logarithm would lose a small angle. The sign of the root tells which half turn it is in.
+        let (ratio, (x, _)) = (divide(y, x), in_safe_range(x));
+        let angle = over_i(atanh(times_i(ratio)));
+        let root = x * sqrt(ONE + ratio * ratio);
+        let is_principal = root.re.is_sign_positive();
+        let turn =
+            if is_principal { 0.0 } else { PI.copysign(if is_zero(y) { -y.re } else { angle.re }) };
+        return C::new(angle.re - turn, angle.im);
+    }
+    let exponent = -libm::ilogb(larger_part(y));
+    let [x, y] = [x, y].map(|z| C::new(libm::scalbn(z.re, exponent), libm::scalbn(z.im, exponent)));
+    let (above, below) = (x + times_i(y), x - times_i(y));
+    let is_near_pole = larger_part(above).min(larger_part(below)) < 0.5;
+    over_i(log(divide(above, sqrt(if is_near_pole { above * below } else { x * x + y * y }))))
 }
 
 /// The hyperbolic sine.
@@ -256,6 +291,19 @@ pub fn atanh(z: C) -> C {
 /// `sqrt(1 - z)` and `sqrt(1 + z)`, from which Kahan's formulas give the inverse functions with no cancellation.
 fn roots_around_one(z: C) -> (C, C) {
     (sqrt(C::new(1.0 - z.re, -z.im)), sqrt(C::new(1.0 + z.re, z.im)))
+}
+
+fn larger_part(z: C) -> f64 {
+    z.re.abs().max(z.im.abs())
+}
+
+/// `z` as a number within [`SAFE_PARTS`] times two to a power, which is a multiple of 3.
+fn in_safe_range(z: C) -> (C, i32) {
+    match larger_part(z) {
+        size if size >= SAFE_PARTS.end && size.is_finite() => (z.scale(1.0 / 64.0), 6),
+        size if size < SAFE_PARTS.start && size > 0.0 => (z.scale((1u128 << 120) as f64), -120),
+        _ => (z, 0),
+    }
 }
 
 fn times_sinh(factor: f64, x: f64) -> f64 {

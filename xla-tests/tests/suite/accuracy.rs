@@ -1,7 +1,7 @@
-//! Each real transcendental function is within 4 ULP, and has IEEE's special values.
+//! Generated code for each real transcendental function is within 4 ULP of the evaluator's formula.
 //!
-//! Every `f16` and `bf16` is tried, and dense samples of `f32` and `f64`. The reference is `libm` in
-//! `f64`, rounded once. `--nocapture` shows the worst error of each function.
+//! Every `f16` and `bf16` is tried, and dense samples of `f32` and `f64`. The formulas themselves
+//! are judged in `reference.rs`. `--nocapture` shows the worst error of each function.
 
 use xla_hlo::{ArrayShape, ElementType, Scalar};
 use xla_literal::math::real;

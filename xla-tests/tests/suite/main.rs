@@ -9,5 +9,6 @@ mod float_mode;
 mod other_device;
 mod packed_literal;
 mod recorded;
+mod reference;
 mod regressions;
 mod transfer_manager;

@@ -102,7 +102,13 @@ fn quotient<'b>(x: Element<'b>, y: Element<'b>) -> Element<'b> {
     let real = is_wide.select(a, b) + is_wide.select(b, a) * ratio;
     let imaginary = is_wide.select(b - a * ratio, b * ratio - a);
     let parts = [real, imaginary].map(|part| part / (large + small * ratio));
-    let is_rare = parts[0].is_nan() & parts[1].is_nan();
+    let mut is_rare = parts[0].is_nan() & parts[1].is_nan();
+    if lane == Lane::F64 {
+        let range = complex::SAFE_PARTS;
+        for size in [a.abs().max(b.abs()), large.abs()] {
+            is_rare = is_rare | size.ge(range.end) | (size.lt(range.start) & size.gt(0));
+        }
+    }
     let (exact, operands) =
         (lane_function("divide", lane, complex::divide), Element::flatten(&[x, y]));
     let parts =
