@@ -3,9 +3,10 @@
 use faer::{Mat, MatRef};
 use num_complex::{Complex32, Complex64};
 use xla_literal::Scalar;
+use xla_service::Result;
 use xla_shape::ElementType;
 
-use super::Number;
+use super::{Number, workspace};
 
 /// Rows that are moved together, so that each side is touched a whole cache line at a time.
 const ROWS_TOGETHER: usize = 8;
@@ -14,7 +15,7 @@ pub(super) fn read<T: Number>(
     ty: ElementType,
     bytes: &[u8],
     [rows, columns]: [usize; 2],
-) -> Mat<T> {
+) -> Result<Mat<T>> {
     fn typed<E: bytemuck::Pod, T: Number>(
         bytes: &[u8],
         matrix: &mut Mat<T>,
@@ -25,7 +26,7 @@ pub(super) fn read<T: Number>(
             matrix[(row, column)] = T::from_complex(widen(elements[place]));
         });
     }
-    let mut matrix = Mat::zeros(rows, columns);
+    let mut matrix = workspace::zeros(rows, columns)?;
     match ty {
         _ if bytes.is_empty() => {}
         ElementType::F32 => typed(bytes, &mut matrix, |x: f32| f64::from(x).into()),
@@ -39,7 +40,7 @@ pub(super) fn read<T: Number>(
             matrix[(row, column)] = T::from_complex(element.to_complex());
         }),
     }
-    matrix
+    Ok(matrix)
 }
 
 pub(super) fn write<T: Number>(ty: ElementType, bytes: &mut [u8], matrix: MatRef<'_, T>) {

@@ -1,37 +1,57 @@
 //! Cholesky and LU factorisations, and the solves that go by substitution.
 
+use faer::dyn_stack::MemStack;
+use faer::linalg::cholesky::llt::factor::{LltError, cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::matmul::matmul;
-use faer::linalg::solvers::LltError;
 use faer::linalg::triangular_solve::{
     solve_lower_triangular_in_place, solve_unit_lower_triangular_in_place,
 };
 use faer::prelude::{Reborrow, ReborrowMut};
-use faer::{Accum, Mat, MatMut, Par, Side};
+use faer::{Accum, MatMut, Par};
 use xla_service::Result;
 
-use super::{Number, Problem};
+use super::{Number, Problem, workspace};
 
 /// `potrf`. The other triangle comes back as it was.
 pub(super) fn cholesky<T: Number>(problem: &mut Problem<'_, '_, '_>) -> Result<()> {
     let mut given = problem.square::<T>(0)?;
     let mut a =
         if problem.is("uplo", b'L')? { given.as_mut() } else { given.as_mut().transpose_mut() };
-    let info = match a.llt(Side::Lower) {
-        Ok(factor) => {
-            a.copy_from_triangular_lower(factor.L());
-            0
-        }
-        Err(LltError::NonPositivePivot { index }) => index + 1,
-    };
+    let mut factor = workspace::zeros(a.nrows(), a.ncols())?;
+    factor.copy_from_triangular_lower(a.rb());
+    make_diagonal_real(factor.as_mut());
+    let mut scratch = workspace::scratch(cholesky_in_place_scratch::<T>(
+        a.nrows(),
+        Par::Seq,
+        Default::default(),
+    ))?;
+    let (stack, exactly) = (MemStack::new(&mut scratch), Default::default());
+    let info =
+        match cholesky_in_place(factor.as_mut(), exactly, Par::Seq, stack, Default::default()) {
+            Ok(_) => {
+                make_diagonal_real(factor.as_mut());
+                a.copy_from_triangular_lower(factor);
+                0
+            }
+            Err(LltError::NonPositivePivot { index }) => index + 1,
+        };
     problem.put_matrix(0, given.as_ref())?;
     problem.put_info(1, info)
+}
+
+/// LAPACK neither reads nor writes the imaginary parts there.
+fn make_diagonal_real<T: Number>(a: MatMut<'_, T>) {
+    a.diagonal_mut()
+        .column_vector_mut()
+        .iter_mut()
+        .for_each(|element| *element = T::of(element.re()));
 }
 
 /// `trsm`. Older programs pass a factor for `b` as a third operand, which is always 1.
 pub(super) fn triangular_solve<T: Number>(problem: &mut Problem<'_, '_, '_>) -> Result<()> {
     let (mut a, mut b) = (problem.square::<T>(0)?, problem.matrix::<T>(1)?);
     if problem.is("trans_x", b'C')? {
-        a = Mat::from_fn(a.nrows(), a.ncols(), |row, column| a[(row, column)].conj());
+        a = workspace::adjoint(a.transpose())?;
     }
     let is_left = problem.is("side", b'L')?;
     let is_transposed = problem.is("trans_x", b'N')? != is_left;
@@ -80,39 +100,4 @@ fn eliminate<T: Number>(mut a: MatMut<'_, T>, column: usize, end: usize) -> usiz
         matmul(rest, Accum::Add, below.rb(), above.rb(), T::of(-1.0), Par::Seq);
     }
     pivot
-}
-
-/// `gtsv`: elimination with row exchanges, which fill in a second diagonal above the first.
-pub(super) fn tridiagonal_solve<T: Number>(problem: &mut Problem<'_, '_, '_>) -> Result<()> {
-    let [below, diagonal, above] =
-        [problem.vector::<T>(0)?, problem.vector(1)?, problem.vector(2)?];
-    let (mut x, size, zero) = (problem.matrix::<T>(3)?, below.len(), T::of(0.0));
-    for (operand, length) in [(1, diagonal.len()), (2, above.len()), (3, x.nrows())] {
-        problem.require(operand, length == size)?;
-    }
-    // Each row from its diagonal on. JAX pads the lower diagonal in front.
-    let mut rows: Vec<_> = diagonal.iter().zip(&above).map(|(&d, &u)| [d, u, zero]).collect();
-    for i in 1..size {
-        let mut pair = [rows[i - 1], [below[i], rows[i][0], rows[i][1]]];
-        if pair[1][0].l1_norm() > pair[0][0].l1_norm() {
-            pair.swap(0, 1);
-            faer::perm::swap_rows_idx(x.as_mut(), i - 1, i);
-        }
-        let [pivot, other] = pair;
-        let factor = if pivot[0] == zero { zero } else { other[0].over(pivot[0]) };
-        (rows[i - 1], rows[i]) =
-            (pivot, [other[1] - factor * pivot[1], other[2] - factor * pivot[2], zero]);
-        (0..x.ncols()).for_each(|j| x[(i, j)] = x[(i, j)] - factor * x[(i - 1, j)]);
-    }
-    for j in 0..x.ncols() {
-        for (i, row) in rows.iter().enumerate().rev() {
-            let known = (1..3.min(size - i)).fold(zero, |sum, k| sum + row[k] * x[(i + k, j)]);
-            x[(i, j)] = (x[(i, j)] - known).over(row[0]);
-        }
-    }
-    for (result, band) in [2, 0, 1].into_iter().enumerate() {
-        problem.put_vector(result, rows.iter().map(|row| row[band]))?;
-    }
-    problem.put_matrix(3, x.as_ref())?;
-    problem.put_info(4, rows.iter().position(|row| row[0] == zero).map_or(0, |i| i + 1))
 }

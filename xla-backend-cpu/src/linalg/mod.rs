@@ -1,15 +1,20 @@
-//! The factorisations that JAX reaches by custom call: `lapack_*_ffi`, and three of XLA's own.
+//! The factorisations that JAX reaches by custom call: `lapack_*_ffi`, and four of XLA's and JAX's own.
 //!
 //! Results are in LAPACK's forms, as programs take them apart. Every type is computed in `f64` or
 //! `c128` and rounded once, which also halves the code that `faer` compiles.
 
+mod balance;
+mod eigen;
 mod elements;
 mod elimination;
 mod problem;
 mod reflectors;
+mod schur;
 mod spectral;
 #[cfg(test)]
 mod tests;
+mod tridiagonal;
+mod workspace;
 
 use num_complex::Complex64;
 use xla_service::{CustomCallFrame, CustomCalls, Result};
@@ -34,7 +39,7 @@ pub(crate) fn register(calls: &CustomCalls) {
         (["potrf"; 2], both!(elimination::cholesky)),
         (["trsm"; 2], both!(elimination::triangular_solve)),
         (["getrf"; 2], both!(elimination::lu)),
-        (["gtsv"; 2], Forms(both!(elimination::tridiagonal_solve).0, 1)),
+        (["gtsv"; 2], Forms(both!(tridiagonal::solve).0, 1)),
         (["geqrf"; 2], both!(reflectors::qr)),
         (["geqp3"; 2], both!(reflectors::pivoted_qr)),
         (["orgqr", "ungqr"], both!(reflectors::form_q)),
@@ -42,7 +47,8 @@ pub(crate) fn register(calls: &CustomCalls) {
         (["gehrd"; 2], both!(reflectors::hessenberg)),
         (["sytrd", "hetrd"], both!(reflectors::tridiagonal)),
         (["syevd", "heevd"], both!(spectral::lapack_eigh)),
-        (["geev"; 2], Forms([spectral::real_eig, spectral::complex_eig], 2)),
+        (["geev"; 2], both!(eigen::eig)),
+        (["gees"; 2], both!(eigen::schur)),
         (["gesdd"; 2], both!(spectral::svd)),
         (["gesvd"; 2], both!(spectral::svd)),
     ];
@@ -54,6 +60,7 @@ pub(crate) fn register(calls: &CustomCalls) {
         ("Qr", both!(reflectors::qr)),
         ("ProductOfElementaryHouseholderReflectors", both!(reflectors::form_q)),
         ("Eigh", both!(spectral::xla_eigh)),
+        ("tridiagonal_solve_perturbed_ffi", Forms(both!(tridiagonal::solve_perturbed).0, 1)),
     ];
     for (target, forms) in lapack.chain(own.map(|(name, forms)| (name.to_owned(), forms))) {
         // It fails only if the name is taken.

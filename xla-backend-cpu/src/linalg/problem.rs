@@ -3,12 +3,11 @@
 use faer::traits::ComplexField;
 use faer::{ColRef, Mat, MatRef};
 use num_complex::{Complex64, ComplexFloat};
-use smallvec::SmallVec;
 use xla_literal::Scalar;
 use xla_service::{CustomCallFrame, Error, Result};
 use xla_shape::{ArrayShape, Dims};
 
-use super::elements;
+use super::{elements, workspace};
 
 /// `f64` or `Complex64`.
 pub(super) trait Number:
@@ -28,6 +27,12 @@ pub(super) trait Number:
         ComplexFloat::abs(self)
     }
 
+    fn square_magnitude(self) -> f64 {
+        (self * self.conj()).re()
+    }
+
+    fn times(self, factor: f64) -> Self;
+
     /// Division that does not overflow on the way.
     fn over(self, divisor: Self) -> Self;
 }
@@ -35,6 +40,10 @@ pub(super) trait Number:
 impl Number for f64 {
     fn from_complex(value: Complex64) -> Self {
         value.re
+    }
+
+    fn times(self, factor: f64) -> Self {
+        self * factor
     }
 
     fn over(self, divisor: Self) -> Self {
@@ -45,6 +54,10 @@ impl Number for f64 {
 impl Number for Complex64 {
     fn from_complex(value: Complex64) -> Self {
         value
+    }
+
+    fn times(self, factor: f64) -> Self {
+        self * factor
     }
 
     fn over(self, divisor: Self) -> Self {
@@ -73,6 +86,12 @@ impl<'f, 'a, 'r> Problem<'f, 'a, 'r> {
 
     pub fn is_complex(&self) -> bool {
         self.frame.operands()[0].0.element_type().is_complex()
+    }
+
+    /// The distance from 1 to the next number of the operands' type.
+    pub fn epsilon(&self) -> f64 {
+        let format = self.frame.operands()[0].0.element_type().real_type().float_format();
+        format.map_or(f64::EPSILON, |format| 1.0 / (1u64 << format.mantissa_bits) as f64)
     }
 
     pub fn for_each_item(&mut self, routine: super::Routine) -> Result<()> {
@@ -111,11 +130,11 @@ impl<'f, 'a, 'r> Problem<'f, 'a, 'r> {
         let dims = dims.ok_or_else(|| wrong_shape("operand", index, shape))?;
         let ty = shape.element_type();
         let size = dims.iter().product::<usize>() * ty.byte_size();
-        Ok(elements::read(
+        elements::read(
             ty,
             &bytes[self.item * size..][..size],
             [dims[0], dims[1..].iter().product()],
-        ))
+        )
     }
 
     pub fn matrix<T: Number>(&self, index: usize) -> Result<Mat<T>> {
@@ -129,7 +148,7 @@ impl<'f, 'a, 'r> Problem<'f, 'a, 'r> {
     }
 
     pub fn vector<T: Number>(&self, index: usize) -> Result<Vec<T>> {
-        Ok(self.operand(index, 1)?.col(0).iter().copied().collect())
+        workspace::list(self.operand(index, 1)?.col_as_slice(0).iter().copied())
     }
 
     /// Refuses an operand whose dimensions do not go with the others'.
@@ -162,9 +181,9 @@ impl<'f, 'a, 'r> Problem<'f, 'a, 'r> {
     pub fn put_vector<T: Number>(
         &mut self,
         index: usize,
-        values: impl IntoIterator<Item = T>,
+        values: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
     ) -> Result<()> {
-        let values: SmallVec<[T; 8]> = values.into_iter().collect();
+        let values = workspace::list(values.into_iter())?;
         self.put(index, 1, ColRef::from_slice(&values).as_mat())
     }
 

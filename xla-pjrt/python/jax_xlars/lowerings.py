@@ -16,6 +16,7 @@ AS_ON_THE_CPU = (
     linalg.schur_p,
     linalg.svd_p,
     linalg.tridiagonal_p,
+    linalg.tridiagonal_solve_p,
     checkify.check_p,
     debugging.debug_callback_p,
     debugging.debug_print_p,

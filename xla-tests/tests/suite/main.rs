@@ -7,6 +7,8 @@ mod convert;
 mod debug_options;
 mod float_mode;
 mod other_device;
+#[cfg(target_os = "linux")]
+mod out_of_memory;
 mod packed_literal;
 mod recorded;
 mod reference;

@@ -1,8 +1,14 @@
 //! Each factorisation is multiplied out again.
 
+mod hard;
+mod matrices;
+
+use std::sync::LazyLock;
+
 use faer::Mat;
 use num_complex::Complex64;
 use xla_hlo::{ArrayShape, ElementType, Literal, Scalar};
+use xla_service::Client;
 
 type Matrix = Mat<Complex64>;
 
@@ -52,7 +58,8 @@ impl Lapack {
             ["p0", "p1", "p2", "p3"][..operands.len()].join(", "),
             names[usize::from(self.is_complex)],
         );
-        let result = crate::client().run(&xla_hlo::parse(&text).unwrap(), &arguments)?;
+        static CLIENT: LazyLock<Client> = LazyLock::new(crate::client);
+        let result = CLIENT.run(&xla_hlo::parse(&text).unwrap(), &arguments)?;
         let matrix = |array: &Literal| {
             let length = |dimension| {
                 array.array_shape().unwrap().dims().get(dimension).copied().unwrap_or(1)
@@ -75,7 +82,7 @@ impl Lapack {
 }
 
 fn product(a: &Matrix, b: &Matrix) -> Matrix {
-    Mat::from_fn(a.nrows(), b.ncols(), |i, j| (0..a.ncols()).map(|k| a[(i, k)] * b[(k, j)]).sum())
+    super::workspace::product(a.as_ref(), b.as_ref()).unwrap()
 }
 
 fn adjoint(a: &Matrix) -> Matrix {
@@ -85,7 +92,7 @@ fn adjoint(a: &Matrix) -> Matrix {
 /// The elements whose column less their row is in `offsets`.
 fn band(a: &Matrix, offsets: std::ops::RangeInclusive<isize>) -> Matrix {
     Mat::from_fn(a.nrows(), a.ncols(), |i, j| {
-        a[(i, j)] * f64::from(offsets.contains(&(j as isize - i as isize)))
+        if offsets.contains(&(j as isize - i as isize)) { a[(i, j)] } else { Complex64::ZERO }
     })
 }
 
