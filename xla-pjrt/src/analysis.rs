@@ -23,6 +23,11 @@ pub(crate) fn cost(query: &mut Ask<'_, Properties>) -> Result<()> {
     query.reply(Properties { count: values.len(), values: values.as_ptr() })
 }
 
+/// The backend does not tell it. JAX's memory profile asks, and aborts if it gets an error.
+pub(crate) fn code_size(query: &mut Ask<'_, i64>) -> Result<()> {
+    query.reply(0)
+}
+
 /// Sizes in bytes.
 #[repr(C)]
 pub(crate) struct MemoryUse {

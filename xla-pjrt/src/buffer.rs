@@ -1,8 +1,8 @@
 //! Arrays on the device, and their way to and from the caller's memory.
 
 use parking_lot::Mutex;
-use xla_literal::{Dims, LiteralError};
-use xla_service::{ArrayShape, Bytes, Data, Error, ExternalView, Layout, Literal, Result};
+use xla_literal::{Dims, LiteralError, Scalar};
+use xla_service::{ArrayShape, Data, Error, ExternalView, Layout, Literal, Result};
 
 use crate::abi::{Destination, Header, HostArray, InSlice, Out, OutSlice, Query};
 use crate::client::{CLIENT, local_device};
@@ -46,6 +46,13 @@ impl Buffer {
         *self.data.lock() = None;
     }
 
+    /// The contents, with no copy.
+    fn literal(&self) -> Result<Literal> {
+        let data = self.data()?;
+        let value = data.as_local().expect("the CPU client is local");
+        local_device().transfer_manager().view_as_literal(value)
+    }
+
     fn view(&self) -> Result<ExternalView> {
         self.data()?.as_local().expect("the CPU client is local").leaves()[0].external_view()
     }
@@ -73,10 +80,18 @@ pub(crate) fn from_host(arguments: &mut FromHost<'_>) -> Result<()> {
     {
         return Err(Error::unimplemented("buffers on the device are always row-major"));
     }
-    let mut bytes = Bytes::zeroed(shape.byte_size())?;
-    arguments.array.read(ty.byte_size(), bytes.make_mut()?);
-    let data =
-        local_device().transfer_manager().share_literal(&Literal::from_shared(shape, bytes)?)?;
+    // In the device's own memory, so that a result can take it over.
+    let mut memory = local_device().allocator().allocate(shape.byte_size())?;
+    let bytes = memory.bytes_mut().expect("the CPU's memory is the host's");
+    arguments.array.read(ty.byte_size(), bytes);
+    if ty.bit_width() < 8 {
+        // The spare bits are set as the backend keeps them.
+        let stored: [u8; 256] =
+            std::array::from_fn(|byte| Scalar::from_bits(ty, byte as u128).to_bits(ty) as u8);
+        bytes.iter_mut().for_each(|byte| *byte = stored[usize::from(*byte)]);
+    }
+    let leaves = [xla_service::Buffer::new(memory)];
+    let data = local_device().transfer_manager().assemble(&shape.into(), leaves)?;
     arguments.buffer.set(Box::new(Buffer::new(data.into())?));
     arguments.done_with_host_buffer.set(Box::new(Event));
     Ok(())
@@ -123,7 +138,7 @@ pub(crate) struct ToHost<'a> {
 pub(crate) fn to_host(arguments: &mut ToHost<'_>) -> Result<()> {
     let ToHost { buffer, layout, destination, event } = arguments;
     destination.offer(buffer.shape.byte_size(), || {
-        let literal = CLIENT.transfer_to_client(&buffer.data()?)?;
+        let literal = buffer.literal()?;
         let mut bytes = layout
             .map_or(Ok(literal.clone()), |layout| {
                 Ok::<_, Error>(literal.with_layout(layout.get()?)?)
@@ -148,10 +163,8 @@ pub(crate) struct CopyTo<'a> {
 }
 
 pub(crate) fn copy(arguments: &mut CopyTo<'_>) -> Result<()> {
-    let literal = CLIENT.transfer_to_client(&arguments.buffer.data()?)?;
-    arguments.copy.set(Box::new(Buffer::new(
-        local_device().transfer_manager().share_literal(&literal)?.into(),
-    )?));
+    let data = CLIENT.transfer_to_server(&arguments.buffer.literal()?)?;
+    arguments.copy.set(Box::new(Buffer::new(data)?));
     Ok(())
 }
 

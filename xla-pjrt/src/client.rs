@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use parking_lot::Mutex;
 use xla_service::{Client, Device, Error, ErrorKind, Result};
 
-use crate::abi::{NamedValue, Out, OutSlice, Query, call_host};
+use crate::abi::{CALLBACK_TARGET, NamedValue, Out, OutSlice, Query, call_host};
 
 const PLATFORM: &str = "xlars";
 pub(crate) const MEMORY_KIND: &str = "device";
@@ -14,9 +14,8 @@ pub(crate) static CLIENT: LazyLock<Client> = LazyLock::new(|| {
     let client = xla_backend_cpu::client();
     let calls = client.device().expect("the CPU client is local").custom_calls();
     // `lax.dce_sink` only keeps its operand from being optimised away.
-    let registered = calls
-        .register("xlars_python_callback", call_host)
-        .and(calls.register("dce_sink", |_| Ok(())));
+    let registered =
+        calls.register(CALLBACK_TARGET, call_host).and(calls.register("dce_sink", |_| Ok(())));
     registered.expect("a new device has no such calls");
     client
 });

@@ -7,7 +7,7 @@ use xla_service::{
     ArrayShape, ElementType, Error, LocalExecutable, Module, Program, Result, Shape,
 };
 
-use crate::abi::{Destination, Header, InSlice, NamedValue, Out, OutSlice, Query};
+use crate::abi::{Destination, Header, HeldCallbacks, InSlice, NamedValue, Out, OutSlice, Query};
 use crate::client::{CLIENT, MEMORY_KIND};
 use crate::element_type;
 
@@ -24,6 +24,7 @@ pub(crate) struct Compiled {
     given: Option<Module>,
     encoded: OnceLock<Vec<u8>>,
     outputs: Outputs,
+    _callbacks: HeldCallbacks,
 }
 
 /// The lists that describe the outputs. The caller borrows them for as long as the executable lives.
@@ -88,6 +89,7 @@ pub(crate) fn compile(arguments: &mut Compile<'_>) -> Result<()> {
     });
     let outputs = Outputs::new(&program.signature().result)?;
     let compiled = Compiled {
+        _callbacks: HeldCallbacks::of(&module),
         program,
         is_donated,
         is_deleted: false.into(),

@@ -51,8 +51,10 @@ def _array_at(address: int, aval: core.ShapedArray) -> np.ndarray:
     return np.frombuffer(memory, np.uint8).view(aval.dtype).reshape(aval.shape)
 
 
-# Each compiled program keeps its callbacks alive.
+# A callback lives while JAX keeps the module that it was lowered in, or the plugin a program compiled from that.
 _callbacks: weakref.WeakValueDictionary[int, Callback] = weakref.WeakValueDictionary()
+_held: dict[int, list[Callback]] = {}
+_counting = threading.RLock()
 _numbers = itertools.count()
 _last_errors: dict[int, ctypes.Array[ctypes.c_char]] = {}
 _Addresses = ctypes.POINTER(ctypes.c_void_p)
@@ -69,9 +71,25 @@ def _dispatch(number: int, operands: Sequence[int], results: Sequence[int]) -> i
     return None
 
 
+@ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_int32)
+def _count_programs(number: int, change: int) -> None:
+    with _counting:
+        holds = _held.pop(number, [])
+        callback = _callbacks.get(number)
+        holds = [*holds, callback] if change > 0 and callback else holds[1:]
+        if holds:
+            _held[number] = holds
+
+
+def _stored_as(aval: core.ShapedArray) -> core.ShapedArray:
+    """The array that the program has for a value: a PRNG key is its words, and a `float0` tangent booleans."""
+    aval = core.physical_aval(aval)
+    return aval.update(dtype=np.dtype(bool)) if aval.dtype == dtypes.float0 else aval
+
+
 def register(platform: str, library_path: str) -> None:
     """Makes JAX lower the callbacks of `platform` here. Those of other platforms stay as they were."""
-    ctypes.CDLL(library_path).xlars_set_callback_dispatcher(_dispatch)
+    ctypes.CDLL(library_path).xlars_set_callback_dispatcher(_dispatch, _count_programs)
     emit_elsewhere = jax_callback.emit_python_callback
 
     def emit(
@@ -85,11 +103,12 @@ def register(platform: str, library_path: str) -> None:
     ) -> tuple[Sequence[Any], Any, Any]:
         if tuple(ctx.module_context.platforms) != (platform,):
             return emit_elsewhere(ctx, function, token, operands, operand_avals, result_avals, **options)
-        number, callback = next(_numbers), Callback(function, operand_avals, result_avals)
+        number = next(_numbers)
+        callback = Callback(function, [*map(_stored_as, operand_avals)], [*map(_stored_as, result_avals)])
         _callbacks[number] = callback
         ctx.module_context.add_keepalive(callback)
         call = hlo.CustomCallOp(
-            [ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype)) for aval in result_avals],
+            [ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype)) for aval in callback.results],
             list(operands),
             call_target_name=ir.StringAttr.get("xlars_python_callback"),
             has_side_effect=ir.BoolAttr.get(options["has_side_effect"]),

@@ -3,28 +3,69 @@
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
-use xla_service::{CustomCallFrame, Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use xla_hlo::Op;
+use xla_service::{CustomCallFrame, Error, ErrorKind, Module, Result};
+
+/// The custom call that the Python package emits. Its configuration is the callback's number.
+pub(crate) const CALLBACK_TARGET: &str = "xlars_python_callback";
 
 /// Takes a callback's number, and the addresses of its operands and its results, whose shapes it knows. Returns null, or
 /// an error message that stays valid until the thread's next call.
 type Dispatcher = unsafe extern "C" fn(u64, *const *const u8, *const *mut u8) -> *const c_char;
 
-static DISPATCHER: OnceLock<Dispatcher> = OnceLock::new();
+/// Takes a callback's number, and 1 or -1 for a program that has come or gone.
+type Counter = unsafe extern "C" fn(u64, i32);
 
-/// Called once by the Python package, with a function that lives as long as the process.
+static PYTHON: OnceLock<(Dispatcher, Counter)> = OnceLock::new();
+
+/// The callbacks of programs that have gone since the last compilation. A program may go while an
+/// exception is in flight or the interpreter shuts down, when Python cannot be called.
+static RELEASED: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+
+/// Called once by the Python package, with functions that live as long as the process.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn xlars_set_callback_dispatcher(dispatcher: Dispatcher) {
-    DISPATCHER.get_or_init(|| dispatcher);
+unsafe extern "C" fn xlars_set_callback_dispatcher(dispatcher: Dispatcher, counter: Counter) {
+    PYTHON.get_or_init(|| (dispatcher, counter));
 }
 
-/// The custom call that the Python package emits. Its configuration is the callback's number.
+/// Keeps a program's callbacks alive. JAX may keep the program after dropping all that it knows of them.
+pub(crate) struct HeldCallbacks(Vec<u64>);
+
+impl HeldCallbacks {
+    pub fn of(module: &Module) -> Self {
+        let Some((_, counter)) = PYTHON.get() else { return Self(Vec::new()) };
+        let instrs = module.iter().flat_map(|(_, computation)| computation.iter());
+        let numbers = instrs.filter_map(|(_, instr)| match &instr.op {
+            Op::CustomCall(call) if call.target == CALLBACK_TARGET => number(&call.backend_config),
+            _ => None,
+        });
+        let (held, released): (Vec<_>, _) =
+            (numbers.collect(), std::mem::take(&mut *RELEASED.lock()));
+        for (numbers, change) in [(&held, 1), (&released, -1)] {
+            // SAFETY: the function takes any numbers.
+            numbers.iter().for_each(|&number| unsafe { counter(number, change) });
+        }
+        Self(held)
+    }
+}
+
+impl Drop for HeldCallbacks {
+    fn drop(&mut self) {
+        RELEASED.lock().append(&mut self.0);
+    }
+}
+
+fn number(config: &[u8]) -> Option<u64> {
+    str::from_utf8(config).ok()?.parse().ok()
+}
+
 pub(crate) fn call_host(frame: &mut CustomCallFrame<'_, '_>) -> Result<()> {
-    let dispatcher = DISPATCHER.get().ok_or_else(|| {
+    let (dispatcher, _) = PYTHON.get().ok_or_else(|| {
         Error::new(ErrorKind::FailedPrecondition, "the jax_xlars package is not loaded")
     })?;
-    let number = String::from_utf8_lossy(frame.config())
-        .parse()
-        .map_err(|_| Error::invalid_argument("the callback has no number"))?;
+    let number = number(frame.config())
+        .ok_or_else(|| Error::invalid_argument("the callback has no number"))?;
     let operands: Vec<_> = frame.operands().iter().map(|(_, bytes)| bytes.as_ptr()).collect();
     let results: Vec<_> = frame.results().map(|(_, bytes)| bytes.as_mut_ptr()).collect();
     // SAFETY: the package registered this callback with the shapes that it gave the custom call.

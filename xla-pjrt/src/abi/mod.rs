@@ -11,7 +11,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-pub(crate) use callback::call_host;
+pub(crate) use callback::{CALLBACK_TARGET, HeldCallbacks, call_host};
 
 use crate::status::Status;
 

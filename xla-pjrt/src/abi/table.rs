@@ -137,6 +137,7 @@ fn functions() -> [Function; FUNCTION_COUNT] {
         42 Executable_NumReplicas => executable::one,
         43 Executable_NumPartitions => executable::one,
         44 Executable_NumOutputs => executable::output_count,
+        45 Executable_SizeOfGeneratedCodeInBytes => analysis::code_size,
         46 Executable_GetCostAnalysis => analysis::cost,
         47 Executable_OutputMemoryKinds => executable::output_memory_kinds,
         48 Executable_OptimizedProgram => executable::optimized_program,
