@@ -69,6 +69,9 @@ struct Limits {
     /// Open connections
     #[arg(long, value_name = "N", default_value_t = defaults().max_connections)]
     max_connections: usize,
+    /// Seconds that a new connection may take to make its first call [default: 10]
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    handshake_timeout: Option<Duration>,
     /// Seconds that a handle outlives the last connection that used it [default: 60]
     #[arg(long, value_name = "S", value_parser = seconds)]
     handle_grace: Option<Duration>,
@@ -98,6 +101,7 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     options.max_executables = limits.max_executables;
     options.max_handles = limits.max_handles;
     options.max_connections = limits.max_connections;
+    options.handshake_timeout = limits.handshake_timeout.unwrap_or(options.handshake_timeout);
     options.handle_grace = limits.handle_grace.unwrap_or(options.handle_grace);
     options.drain_timeout = limits.drain_timeout.unwrap_or(options.drain_timeout);
 

@@ -19,6 +19,10 @@ pub(crate) const FRAME_BYTES: u32 = 1 << 20;
 
 /// A peer that vanishes without closing its socket is found by pings.
 pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(5);
+/// A response header by which a server allows that. Others drop a client that pings more often than
+/// every five minutes, unless they are set up not to.
+pub(crate) const WELCOMES_PINGS: &str = "xla-welcomes-pings";
+pub(crate) const RARE_PING_INTERVAL: Duration = Duration::from_mins(6);
 
 /// Every message that carries a literal or a module has it in this field.
 const BULK_FIELD: u32 = 1;

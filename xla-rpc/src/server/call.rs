@@ -1,5 +1,6 @@
 //! The table of methods, the thread that each runs on, and what a handler is given.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
@@ -107,8 +108,13 @@ impl Method {
         in_transit: Arc<Mutex<Share>>,
         request: Bytes,
     ) -> Result<Outgoing> {
-        let (call, handler) =
-            (Call { state, session, in_transit, cancel: CancelToken::new() }, self.handler);
+        let call =
+            Call { state, session, in_transit, cancel: CancelToken::new(), reserved: 0.into() };
+        let answer = self.handler;
+        let handler = move |call: &Call, request| {
+            answer(call, request)
+                .and_then(|response| call.reserve(response.len()).map(|()| response))
+        };
         let share = match self.pace {
             Pace::Prompt => return moving(request.len(), || handler(&call, request)),
             Pace::Work => call.state.work.take(1)?,
@@ -142,6 +148,8 @@ pub(super) struct Call {
     pub cancel: CancelToken,
     session: Session,
     in_transit: Arc<Mutex<Share>>,
+    /// The part of `in_transit` that is for the response.
+    reserved: Cell<usize>,
 }
 
 impl Call {
@@ -177,15 +185,20 @@ impl Call {
         Ok(GlobalDataHandle { handle: self.register(Held::Data(data), vec![share])? })
     }
 
-    /// Makes room for a response that holds a value of `shape`, before any is fetched.
+    /// Makes room for a response that holds a value of `shape`, before any is fetched. Its true
+    /// size is checked once it is encoded, as a negative integer takes ten bytes.
     pub(super) fn reserve_response(&self, shape: &Shape) -> Result<()> {
+        self.reserve(shape.byte_size()).map_err(|error| error.context(shape))
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<()> {
         let limit = self.state.options.max_message_bytes;
-        if shape.byte_size() > limit {
+        if bytes > limit {
             return Err(exhausted(format_args!(
-                "{shape} is over the server's limit of {limit} bytes for a message"
+                "a response of {bytes} bytes is over the server's limit of {limit} bytes for a message"
             )));
         }
-        self.in_transit.lock().grow(shape.byte_size())
+        self.in_transit.lock().grow(bytes.saturating_sub(self.reserved.replace(bytes)))
     }
 }
 

@@ -20,11 +20,26 @@ const REMEMBERED: NonZeroUsize = NonZeroUsize::new(1 << 14).unwrap();
 
 /// One connection, as the owner of handles.
 #[derive(Clone, Default)]
-pub(super) struct Session(Arc<OnceLock<Instant>>);
+pub(super) struct Session(Arc<Milestones>);
+
+#[derive(Default)]
+struct Milestones {
+    admitted: OnceLock<()>,
+    closed: OnceLock<Instant>,
+}
 
 impl Session {
+    /// Notes that a call has been let in, which ends the handshake.
+    pub(super) fn admit(&self) {
+        self.0.admitted.get_or_init(|| ());
+    }
+
+    pub(super) fn is_admitted(&self) -> bool {
+        self.0.admitted.get().is_some()
+    }
+
     pub(super) fn close(&self) {
-        self.0.get_or_init(Instant::now);
+        self.0.closed.get_or_init(Instant::now);
     }
 }
 
@@ -69,7 +84,7 @@ impl Handles {
         let Some(holding) = table.live.get_mut(&handle) else { return Err(table.unknown(handle)) };
         if !holding.users.iter().any(|user| Arc::ptr_eq(&user.0, &session.0)) {
             // The newcomer will outlast any that has closed.
-            holding.users.retain(|user| user.0.get().is_none());
+            holding.users.retain(|user| user.0.closed.get().is_none());
             holding.users.push(session.clone());
         }
         Ok(holding.held.clone())
@@ -89,7 +104,7 @@ impl Handles {
     pub(super) fn expire(&self, grace: Duration) -> usize {
         let now = Instant::now();
         let gone = |user: &Session| {
-            user.0.get().is_some_and(|&closed| now.duration_since(closed) >= grace)
+            user.0.closed.get().is_some_and(|&closed| now.duration_since(closed) >= grace)
         };
         self.remove_where(|holding| holding.users.iter().all(gone))
     }

@@ -11,6 +11,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
+use tokio::time::{Sleep, sleep};
 use tonic::transport::server::Connected;
 
 use super::budget::{Budget, Share};
@@ -56,6 +57,7 @@ fn bind_one(ip: IpAddr, port: u16) -> io::Result<TcpListener> {
 pub(super) async fn accept(
     listener: TcpListener,
     budget: Arc<Budget>,
+    handshake_timeout: Duration,
     accepted: mpsc::Sender<io::Result<Connection>>,
 ) {
     loop {
@@ -64,7 +66,7 @@ pub(super) async fn accept(
             Err(error) => {
                 // Most likely the process is out of file descriptors, which passes.
                 tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                sleep(Duration::from_millis(100)).await;
                 continue;
             }
         };
@@ -73,9 +75,9 @@ pub(super) async fn accept(
             Ok(share) => {
                 tracing::debug!(%peer, "connected");
                 let _ = stream.set_nodelay(true);
-                let _ = accepted
-                    .send(Ok(Connection { stream, session: Session::default(), _share: share }))
-                    .await;
+                let (session, handshake) = (Session::default(), Box::pin(sleep(handshake_timeout)));
+                let connection = Connection { stream, session, handshake, _share: share };
+                let _ = accepted.send(Ok(connection)).await;
             }
         }
     }
@@ -84,7 +86,19 @@ pub(super) async fn accept(
 pub(super) struct Connection {
     stream: TcpStream,
     session: Session,
+    handshake: Pin<Box<Sleep>>,
     _share: Share,
+}
+
+impl Connection {
+    /// The socket, unless the peer has taken too long to make its first call. Whether it stalls in
+    /// TLS, in HTTP/2's preface or for want of the token, it holds a place that others may need.
+    fn stream(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut TcpStream>> {
+        if !self.session.is_admitted() && self.handshake.as_mut().poll(context).is_ready() {
+            return Err(io::Error::new(io::ErrorKind::TimedOut, "no call was made in time"));
+        }
+        Ok(Pin::new(&mut self.stream))
+    }
 }
 
 impl Drop for Connection {
@@ -107,7 +121,7 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, buffer)
+        self.stream(context)?.poll_read(context, buffer)
     }
 }
 
@@ -117,7 +131,7 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
+        self.stream(context)?.poll_write(context, bytes)
     }
 
     fn poll_write_vectored(
@@ -125,7 +139,7 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+        self.stream(context)?.poll_write_vectored(context, slices)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -18,6 +18,7 @@ use tokio::sync::Notify;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
+use xla_float_mode::FloatMode;
 use xla_service::{Client, Error, ErrorKind, Result};
 
 use call::State;
@@ -69,7 +70,8 @@ impl Server {
         };
         let thread = std::thread::Builder::new()
             .name("xla-server".into())
-            .spawn(run)
+            // The server's other threads inherit this one's mode.
+            .spawn(|| FloatMode::Ieee.run(run))
             .map_err(Error::internal)?;
         Ok(Self {
             addresses: outcome.recv().map_err(Error::internal)??,
@@ -135,7 +137,8 @@ async fn serve(
 
     let (accepted, connections) = tokio::sync::mpsc::channel(1);
     let accept = |listener| {
-        tokio::spawn(listen::accept(listener, state.connections.clone(), accepted.clone()))
+        let (budget, timeout) = (state.connections.clone(), options.handshake_timeout);
+        tokio::spawn(listen::accept(listener, budget, timeout, accepted.clone()))
     };
     let acceptors: Vec<_> = listeners.into_iter().map(accept).collect();
     tokio::spawn(expire_handles(state.clone()));
@@ -189,9 +192,7 @@ fn transport(options: &ServerOptions) -> Result<tonic::transport::Server> {
         #[cfg(feature = "tls")]
         Some(TlsIdentity { certificate, key }) => {
             use tonic::transport::{Identity, ServerTlsConfig};
-            let config = ServerTlsConfig::new()
-                .identity(Identity::from_pem(certificate, key))
-                .timeout(2 * PING_INTERVAL);
+            let config = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key));
             transport.tls_config(config).map_err(|error| {
                 Error::invalid_argument(format_args!(
                     "the TLS certificate or key: {}",

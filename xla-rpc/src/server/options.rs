@@ -30,6 +30,8 @@ pub struct ServerOptions {
     pub max_handles: usize,
     /// Open connections. The default is 512.
     pub max_connections: usize,
+    /// How long a new connection may take to make a call that is let in. The default is 10 seconds.
+    pub handshake_timeout: Duration,
     /// How long a handle outlives the last connection that used it. The default is a minute.
     pub handle_grace: Duration,
     /// How long calls in progress may take to finish when the server stops. The default is 10 seconds.
@@ -60,6 +62,7 @@ impl Default for ServerOptions {
             max_executables: 1024,
             max_handles: 1 << 20,
             max_connections: 512,
+            handshake_timeout: Duration::from_secs(10),
             handle_grace: Duration::from_secs(60),
             drain_timeout: Duration::from_secs(10),
         }

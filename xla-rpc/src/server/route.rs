@@ -22,7 +22,7 @@ use super::budget::Share;
 use super::call::{Method, State};
 use super::handles::Session;
 use crate::status::{exhausted, to_status};
-use crate::transport::{BytesCodec, SERVICE_PATH};
+use crate::transport::{BytesCodec, SERVICE_PATH, WELCOMES_PINGS};
 
 type Request = http::Request<Body>;
 type Response = http::Response<Body>;
@@ -67,11 +67,15 @@ impl Router {
     }
 
     pub(super) async fn route(self: Arc<Self>, request: Request) -> Result<Response, Infallible> {
-        Ok(self.answer(request).await.unwrap_or_else(|error| to_status(error).into_http()))
+        let answer = self.answer(request).await;
+        let mut response = answer.unwrap_or_else(|error| to_status(error).into_http());
+        response.headers_mut().insert(WELCOMES_PINGS, http::HeaderValue::from_static("1"));
+        Ok(response)
     }
 
     async fn answer(&self, request: Request) -> Result<Response> {
         self.authenticate(&request).inspect_err(|error| tracing::debug!("{error}"))?;
+        session_of(&request).admit();
         let path = request.uri().path();
         if let Some((_, service)) =
             self.standard.iter().find(|(prefix, _)| path.starts_with(prefix))

@@ -1,6 +1,7 @@
 //! Blocking calls over one HTTP/2 connection, which a thread of its own drives.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -36,6 +37,7 @@ pub(crate) struct Connection {
 struct Link {
     address: String,
     channel: Channel,
+    welcomes_pings: AtomicBool,
     authorization: Option<AsciiMetadataValue>,
     dropped: Mutex<Dropped>,
     /// Held while an `Unregister` is on its way.
@@ -51,9 +53,9 @@ struct Dropped {
 
 impl Connection {
     /// Connects when the first call is made, and again after a failure.
-    pub(crate) fn new(address: &str, options: &ConnectOptions) -> Result<Self> {
+    pub(crate) fn new(address: &str, options: &ConnectOptions, pings: Duration) -> Result<Self> {
         let (endpoint, authorization) =
-            (endpoint(address, options)?, options.token.as_deref().map(bearer).transpose()?);
+            (endpoint(address, options, pings)?, options.token.as_deref().map(bearer).transpose()?);
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
@@ -66,6 +68,7 @@ impl Connection {
         let link = Arc::new(Link {
             address: address.to_owned(),
             channel,
+            welcomes_pings: false.into(),
             authorization,
             dropped: Mutex::default(),
             releasing: Default::default(),
@@ -83,6 +86,11 @@ impl Connection {
             .spawn(drive)
             .map_err(Error::internal)?;
         Ok(Self { link, runtime: handle, timeout: options.timeout, driver: Some((close, thread)) })
+    }
+
+    /// Whether the last answer said that frequent pings are allowed.
+    pub(crate) fn welcomes_pings(&self) -> bool {
+        self.link.welcomes_pings.load(Ordering::Relaxed)
     }
 
     pub(crate) fn call(
@@ -179,7 +187,11 @@ impl Link {
         let path = format!("{SERVICE_PATH}{method}").try_into().map_err(Error::internal)?;
         grpc.ready().await.map_err(|error| unavailable(&self.address, &error))?;
         match grpc.unary(request, path, BytesCodec).await {
-            Ok(response) => Ok(response.into_inner()),
+            Ok(response) => {
+                let is_welcome = response.metadata().contains_key(WELCOMES_PINGS);
+                self.welcomes_pings.store(is_welcome, Ordering::Relaxed);
+                Ok(response.into_inner())
+            }
             Err(status) => Err(match std::error::Error::source(&status) {
                 Some(cause) => unavailable(&self.address, cause),
                 None => to_error(&status),
@@ -204,7 +216,7 @@ impl Link {
     }
 }
 
-fn endpoint(address: &str, options: &ConnectOptions) -> Result<Endpoint> {
+fn endpoint(address: &str, options: &ConnectOptions, pings: Duration) -> Result<Endpoint> {
     let scheme = if options.tls_ca.is_some() { "https" } else { "http" };
     let authority = address
         .parse::<http::uri::Authority>()
@@ -220,7 +232,7 @@ fn endpoint(address: &str, options: &ConnectOptions) -> Result<Endpoint> {
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(FRAME_BYTES)
-        .http2_keep_alive_interval(PING_INTERVAL)
+        .http2_keep_alive_interval(pings)
         .keep_alive_timeout(2 * PING_INTERVAL);
     match &options.tls_ca {
         None => Ok(endpoint),

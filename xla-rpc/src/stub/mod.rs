@@ -15,7 +15,7 @@ use xla_service::{
 pub(crate) use connection::Connection;
 
 use crate::messages::*;
-use crate::transport::{Outgoing, decode, decode_literal};
+use crate::transport::{Outgoing, PING_INTERVAL, RARE_PING_INTERVAL, decode, decode_literal};
 
 /// How to reach a server.
 #[derive(Clone)]
@@ -71,7 +71,12 @@ pub fn connect(address: &str) -> Result<Client> {
 
 /// [`connect`], with a token, TLS or time limits.
 pub fn connect_with(address: &str, options: &ConnectOptions) -> Result<Client> {
-    let connection = Connection::new(address, options)?;
+    Ok(Client::of_service(Stub(Arc::new(greet(address, options)?))))
+}
+
+/// A connection that pings as often as its server allows.
+fn greet(address: &str, options: &ConnectOptions) -> Result<Connection> {
+    let connection = Connection::new(address, options, PING_INTERVAL)?;
     let greeting = Outgoing::of(&GetDeviceHandlesRequest { device_count: 1 });
     connection
         .call_within(Some(options.connect_timeout), "GetDeviceHandles", greeting, None)
@@ -79,7 +84,10 @@ pub fn connect_with(address: &str, options: &ConnectOptions) -> Result<Client> {
             ErrorKind::DeadlineExceeded => Error::new(ErrorKind::Unavailable, error),
             _ => error,
         })?;
-    Ok(Client::of_service(Stub(Arc::new(connection))))
+    match connection.welcomes_pings() {
+        true => Ok(connection),
+        false => Connection::new(address, options, RARE_PING_INTERVAL),
+    }
 }
 
 struct Stub(Arc<Connection>);

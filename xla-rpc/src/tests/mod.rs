@@ -13,7 +13,7 @@ use xla_service::{DeviceOptions, Shape};
 
 use crate::messages::*;
 use crate::stub::Connection;
-use crate::transport::{Outgoing, decode};
+use crate::transport::{Outgoing, PING_INTERVAL, decode};
 use crate::*;
 
 struct Rig {
@@ -55,7 +55,7 @@ struct Raw(Connection);
 
 impl Raw {
     fn to(address: &str) -> Self {
-        Self(Connection::new(address, &ConnectOptions::default()).unwrap())
+        Self(Connection::new(address, &ConnectOptions::default(), PING_INTERVAL).unwrap())
     }
 
     fn call<Response: Message + Default>(

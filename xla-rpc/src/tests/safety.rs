@@ -209,3 +209,55 @@ fn tls_serves_those_who_trust_the_certificate() {
         Ok(matrix(-1))
     );
 }
+
+#[test]
+fn connections_that_never_call_give_up_their_places() {
+    use std::io::{Read, Write};
+    let rig = Rig::new(|options| {
+        (options.max_connections, options.handshake_timeout) = (4, Duration::from_secs(1));
+    });
+    let early = rig.client();
+    let x = early.transfer_to_server(&matrix(1)).unwrap();
+    let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+    let stalled = [0, 10, preface.len()].map(|sent| {
+        let mut socket = std::net::TcpStream::connect(rig.server.address()).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(25))).unwrap();
+        socket.write_all(&preface[..sent]).unwrap();
+        socket
+    });
+    for mut socket in stalled {
+        socket.read_to_end(&mut Vec::new()).expect("the server closes the connection");
+    }
+    eventually("a newcomer was served", || connect(&rig.address()).is_ok());
+    assert_eq!(early.transfer_to_client(&x), Ok(matrix(1)));
+}
+
+#[test]
+fn the_limit_on_messages_counts_their_encoded_size() {
+    let rig = Rig::new(|options| options.max_message_bytes = 1 << 16);
+    let (raw, client) = (rig.raw(), rig.client());
+    for (ty, count) in [("s32", 16_000), ("s64", 8_000)] {
+        let filled = |n| {
+            format!("n = {ty}[] constant({n})\n b = {ty}[{count}] broadcast(n), dimensions={{}}")
+        };
+        assert!(client.run(&parse(&filled(1)).unwrap(), &[]).is_ok());
+        let error = client.run(&parse(&filled(-1)).unwrap(), &[]).unwrap_err();
+        assert!(error.kind() == ResourceExhausted && error.message().contains("65536"), "{error}");
+        let computation = module(&filled(-1));
+        let constant = ComputeConstantGraphRequest { computation, ..Default::default() };
+        assert_eq!(raw.refusal("ComputeConstantGraph", constant), ResourceExhausted);
+        let feeding = format!("{}\n t = after-all()\n ROOT u = outfeed(b, t)", filled(-1));
+        raw.execute_graph(graph(&feeding, &[])).unwrap();
+        let fed = client.transfer_from_outfeed(&shape(&format!("{ty}[{count}]")), None);
+        assert_eq!(fed.unwrap_err().kind(), ResourceExhausted);
+    }
+}
+
+#[test]
+fn the_server_says_that_it_welcomes_pings() {
+    let rig = Rig::new(|_| ());
+    let raw = rig.raw();
+    assert!(!raw.0.welcomes_pings());
+    raw.upload(&matrix(1)).unwrap();
+    assert!(raw.0.welcomes_pings());
+}
