@@ -1,9 +1,9 @@
 //! Emits a piece's fold: the loops that carry its accumulators.
 
 use xla_hlo::BinaryOp;
-use xla_jit::{Address, Value};
+use xla_jit::{Address, Lane, Value};
 
-use super::element::{Element, memory_of};
+use super::element::Element;
 use super::loops::Emitter;
 use super::schedule::{Level, STRIP_BYTES};
 use super::sums::{Blocks, nothing};
@@ -28,52 +28,70 @@ impl<'b> Emitter<'_, 'b> {
         }
     }
 
-    /// Folds a strip of columns a few rows at a time, with the accumulators in the output between
-    /// those passes. `levels` run over the passes and then across the strip.
-    pub(super) fn fold_in_passes(&mut self, levels: &[Level; 2]) {
-        let (b, piece, blocks) = (self.b, self.piece, self.schedule.blocks);
-        let (store, across) = (&piece.stores[0], levels[1].var);
-        let ty = piece.exprs[store.value].ty;
-        // What each column's next block starts from. The parts of complex numbers lie apart.
-        let strip_start = self.spans[across].start;
-        let leftover = move |this: &Self, part: usize| {
-            let area = b.stack(part * STRIP_BYTES..(part + 1) * STRIP_BYTES);
-            Address::new(area, memory_of(ty))
-                .indexed(strip_start, -1)
-                .indexed(this.spans[across].start, 1)
-        };
-        let has_leftovers = blocks == Some(Blocks::Many);
-        self.each(&levels[1..], &|this| {
+    /// Folds a strip of columns a few rows at a time, with the accumulators in memory between those
+    /// passes. The last two of `levels` run over the passes and across the strip.
+    pub(super) fn fold_in_passes(&mut self, levels: &[Level]) {
+        let (piece, across) = (self.piece, &levels[levels.len() - 1..]);
+        self.each(across, &|this| {
             let first = this.point(&[]).element(piece.accumulators[0].first);
             this.point(&[first]).store_all();
-            for (part, value) in
-                Element::flatten(&[first]).into_iter().enumerate().filter(|_| has_leftovers)
-            {
-                b.store(leftover(this, part), nothing(value).splat(this.lanes()));
-            }
         });
+        if let Some(blocks) = self.schedule.blocks {
+            return self.sum_in_passes(blocks, levels[0], &levels[1..]);
+        }
         self.each(levels, &|this| {
-            let (stored, lanes) = ([this.point(&[]).stored(0, &store.at, ty)], this.lanes());
-            let (mut totals, rows) = (Element::flatten(&stored), &this.schedule.fold);
-            if let Some(blocks) = blocks {
-                let start = |(part, &total)| match has_leftovers {
-                    true => b.load_now(leftover(this, part), lanes),
-                    false => nothing(total),
-                };
-                let starts = totals.iter().enumerate().map(start).collect();
-                for (part, block) in this.steps(rows, &stored, starts, None).into_iter().enumerate()
-                {
-                    let lost;
-                    (totals[part], lost) = blocks.add(totals[part], block);
-                    if has_leftovers {
-                        b.store(leftover(this, part), lost);
-                    }
-                }
-            } else {
-                totals = this.steps(rows, &stored, totals, None);
-            }
-            this.point(&Element::rebuild(&stored, &totals)).store_all();
+            let stored = [this.stored()];
+            let next = this.steps(&this.schedule.fold, &stored, Element::flatten(&stored), None);
+            this.point(&Element::rebuild(&stored, &next)).store_all();
         });
+    }
+
+    /// The output holds each column's total, and the stack the sum of its current block.
+    fn sum_in_passes(&mut self, blocks: Blocks, between: Level, within: &[Level]) {
+        let (b, across) = (self.b, &within[within.len() - 1..]);
+        let (var, strip_start) = (across[0].var, self.spans[across[0].var].start);
+        // The parts of complex numbers lie apart.
+        let block_sum = move |this: &Self, part: usize, lane: Lane| {
+            let area = b.stack(part * STRIP_BYTES..(part + 1) * STRIP_BYTES);
+            Address::new(area, lane.into())
+                .indexed(strip_start, -1)
+                .indexed(this.spans[var].start, 1)
+        };
+        self.each(across, &|this| {
+            for (part, total) in Element::flatten(&[this.stored()]).into_iter().enumerate() {
+                b.store(block_sum(this, part, total.lane()), nothing(total));
+            }
+        });
+        self.each(&[between], &|this| {
+            this.each(within, &|this| {
+                let model = [this.stored()];
+                let zeros = Element::flatten(&model).into_iter().map(nothing).collect();
+                for (part, sum) in
+                    this.steps(&this.schedule.fold, &model, zeros, None).into_iter().enumerate()
+                {
+                    let at = block_sum(this, part, sum.lane());
+                    b.store(at, b.load_now(at, sum.lanes()) + sum);
+                }
+            });
+            this.each(across, &|this| {
+                let stored = [this.stored()];
+                let add = |(part, total): (usize, Value<'b>)| {
+                    let at = block_sum(this, part, total.lane());
+                    let (total, lost) = blocks.add(total, b.load_now(at, total.lanes()));
+                    b.store(at, lost);
+                    total
+                };
+                let totals: Vec<_> =
+                    Element::flatten(&stored).into_iter().enumerate().map(add).collect();
+                this.point(&Element::rebuild(&stored, &totals)).store_all();
+            });
+        });
+    }
+
+    /// What the output holds at this point.
+    fn stored(&self) -> Element<'b> {
+        let store = &self.piece.stores[0];
+        self.point(&[]).stored(0, &store.at, self.piece.exprs[store.value].ty)
     }
 
     /// Each lane folds its share of the elements, and then the lanes are folded in halves.

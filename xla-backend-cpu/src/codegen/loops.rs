@@ -105,9 +105,8 @@ impl<'a, 'b> Emitter<'a, 'b> {
                 this.operands.to_mut().staged.clear();
             });
         }
-        if schedule.is_in_passes() {
-            let (strips, passes) =
-                schedule.outer.split_last_chunk().expect("passes have two levels");
+        if let Some(first_pass) = schedule.first_level_of_passes() {
+            let (strips, passes) = schedule.outer.split_at(first_pass);
             return self.each(strips, &|this| this.fold_in_passes(passes));
         }
         self.each(&schedule.outer, &|this| {

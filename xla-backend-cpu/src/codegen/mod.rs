@@ -22,9 +22,6 @@ use held::{Words, Written};
 use loops::Task;
 use point::{Operands, Span, pointer};
 
-/// A function none of whose pieces has more points than this is better off with short vectors.
-const LITTLE_WORK: u64 = 64;
-
 /// What code is generated for.
 #[derive(Clone, Copy)]
 pub(crate) struct Style {
@@ -37,13 +34,12 @@ impl Style {
     /// Starts the function for some kernels. Their lanes, and so the order of their sums, follow
     /// from `self.target` whatever registers they end up in.
     fn builder<'a>(self, kernels: impl IntoIterator<Item = &'a Kernel>) -> Builder {
-        let is_little =
-            kernels.into_iter().flat_map(Kernel::pieces).all(|piece| piece.points() <= LITTLE_WORK);
-        let b = Builder::for_target(if is_little {
-            self.target.for_little_work()
-        } else {
-            self.target
-        });
+        let short = self.target.for_little_work();
+        let is_little = kernels
+            .into_iter()
+            .flat_map(Kernel::pieces)
+            .all(|piece| schedule::is_little(piece, short));
+        let b = Builder::for_target(if is_little { short } else { self.target });
         if self.avoids_subnormals { b.avoiding_subnormals() } else { b }
     }
 }

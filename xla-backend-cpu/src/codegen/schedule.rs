@@ -31,7 +31,7 @@ pub(super) struct Schedule {
     pub outer: SmallVec<[Level; 4]>,
     /// The loops that carry the accumulators.
     pub fold: SmallVec<[Level; 4]>,
-    /// How the blocks of a long sum are added up. In passes, each pass is a block.
+    /// How the blocks of a long sum are added up.
     pub blocks: Option<Blocks>,
     /// How many of the fold's loops go from block to block.
     pub levels_between_blocks: usize,
@@ -117,9 +117,10 @@ impl Schedule {
         schedule
     }
 
-    /// Whether the fold is made in passes, with the accumulators in the output between them.
-    pub fn is_in_passes(&self) -> bool {
-        self.fold.iter().any(|fold| self.outer.iter().any(|outer| outer.var == fold.var))
+    /// If the fold is made in passes, with its accumulators in memory between them, the outermost
+    /// loop over those.
+    pub fn first_level_of_passes(&self) -> Option<usize> {
+        self.outer.iter().position(|outer| self.fold.iter().any(|fold| outer.var == fold.var))
     }
 
     /// The level of a short fold's rows, if they all read the same vectors, as those of a product do.
@@ -195,8 +196,13 @@ impl Schedule {
     fn cut_into_blocks(&mut self, extents: &[i64]) {
         let rounds = |level: &Level| (extents[level.var] as u64).div_ceil(level.step as u64) as i64;
         let steps = self.fold.iter().map(rounds).fold(1, i64::saturating_mul);
-        if self.is_in_passes() {
-            self.blocks = Blocks::of(steps, ROWS_PER_PASS);
+        if let Some(index) = self.first_level_of_passes() {
+            // Each pass is summed alone, and counts as one step of its block.
+            let step = ROWS_PER_PASS * BLOCK_STEPS;
+            self.blocks = Blocks::of(steps, step);
+            if self.blocks.is_some() {
+                self.outer.insert(index, Level { step, ..self.outer[index] });
+            }
             return;
         }
         let mut inner = 1;
@@ -295,6 +301,12 @@ fn lanes(piece: &Piece, extent: i64, target: Target) -> i64 {
 /// The lanes of a vector that keeps the CPU busy.
 pub(super) fn interleaved_lanes(target: Target, lane_bytes: i64) -> i64 {
     CHAINS * target.vector_bytes() as i64 / lane_bytes
+}
+
+/// Whether a piece is a few vectors of `short`, so that longer ones would gain nothing.
+pub(super) fn is_little(piece: &Piece, short: Target) -> bool {
+    let lanes = interleaved_lanes(short, lane_bytes(piece));
+    piece.points() <= (CHAINS * lanes) as u64 && piece.vars.iter().all(|var| var.0 <= lanes)
 }
 
 /// The size of the widest lanes that a piece works on.

@@ -38,7 +38,7 @@ fn the_widest_emitter_is_the_default_but_not_for_little_work() {
     #[cfg(all(target_arch = "x86_64", unix))]
     assert_eq!(has_avx512, is_x86_feature_detected!("avx512vl"));
     assert_eq!(uses_zmm(1000, ""), has_avx512);
-    assert!(!uses_zmm(40, ""));
+    assert!(!uses_zmm(30, ""));
     assert!(!has_avx512 || !uses_zmm(1000, "emitter=avx2"));
     assert_eq!(compile(&client, &squares(1000), "emitter=avx512").is_ok(), has_avx512);
 

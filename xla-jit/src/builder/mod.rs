@@ -104,9 +104,8 @@ impl Builder {
     /// Whether a mask for a value of this type gets a register of its own kind.
     fn has_mask_register_for(&self, ty: Type) -> bool {
         let bytes = ty.lanes() * ty.lane().bits() as usize / 8;
-        let target = self.state.borrow().function.target;
-        target
-            .is_some_and(|target| target.has_avx512() && 2 * bytes > Target::AVX512.vector_bytes())
+        self.state.borrow().function.target == Some(Target::AVX512)
+            && bytes > Target::AVX2.vector_bytes()
     }
 
     /// The finished function, without whatever no effect depends on.

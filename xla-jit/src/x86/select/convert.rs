@@ -4,7 +4,7 @@ use iced_x86::Code::*;
 
 use super::{Part, Parts, Selector, codes};
 use crate::ir::{Conversion, Lane, Memory, Type, ValueId};
-use crate::x86::inst::{Arg, Class, Reg, View, any, half, reg};
+use crate::x86::inst::{Arg, Class, Mem, Reg, View, any, half, reg};
 
 /// The view of a register that has half of the bits of a value of this class.
 fn half_of(class: Class) -> View {
@@ -61,17 +61,24 @@ impl Selector<'_> {
             return self.widen_mask(source, to);
         }
         let offset = if is_high { self.program.target.vector_bytes() / 2 } else { 0 };
-        let source = match self.halves_joined_in(source) {
-            None if !is_high => source,
-            _ => self.bytes_from(source, offset),
-        };
         let (class, view) = (to.class(), half_of(to.class()));
-        let operand = if self.class(source) == Class::Wide { Arg::Reg } else { Arg::RegOrMem };
-        self.whole(
-            class,
-            codes::conversion(conversion, from, to.lane, class),
-            &[operand(source, view)],
-        )
+        let operand = self.loaded_bytes_from(source, from, offset).unwrap_or_else(|| {
+            let x = match self.halves_joined_in(source) {
+                None if !is_high => source,
+                _ => self.bytes_from(source, offset),
+            };
+            if self.class(x) == Class::Wide { Arg::Reg(x, view) } else { Arg::RegOrMem(x, view) }
+        });
+        self.whole(class, codes::conversion(conversion, from, to.lane, class), &[operand])
+    }
+
+    /// Where a part's bytes from `offset` are, if it has just been loaded whole. Widening them
+    /// straight from there takes no shuffle.
+    fn loaded_bytes_from(&self, x: Reg, lane: Lane, offset: usize) -> Option<Arg> {
+        let (code, args) = self.definition(x)?;
+        let Arg::Mem(at) = args[0] else { return None };
+        let offset = at.offset.checked_add(offset as i32)?;
+        (code == codes::LOAD.code(self.class(x), lane)).then_some(Arg::Mem(Mem { offset, ..at }))
     }
 
     /// One part of the result, from one or two of the operand.

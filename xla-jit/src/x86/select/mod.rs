@@ -41,6 +41,7 @@ pub(super) fn select(function: &Function, target: Target, assembler: &mut Assemb
         constants: FxHashMap::default(),
         readers: SecondaryMap::with_capacity(function.insts.len()),
         straight_from: 0,
+        unchanged_from: 0,
     };
     for region in function.regions.values() {
         let insts = region.body.iter().map(|&id| &function.insts[id]);
@@ -61,8 +62,10 @@ struct Selector<'a> {
     constants: FxHashMap<(Constant, Class), Reg>,
     /// How many times anything but a jump reads a value.
     readers: SecondaryMap<ValueId, u32>,
-    /// From this instruction on, nothing has jumped or stored.
+    /// From this instruction on, nothing has jumped.
     straight_from: usize,
+    /// From this one on, memory has not changed.
+    unchanged_from: usize,
 }
 
 /// The lanes of a vector that share a register.
@@ -225,14 +228,13 @@ impl Selector<'_> {
     }
 
     fn push(&mut self, inst: Inst) -> Parts {
-        let only_computes = match inst {
-            Inst::Op { output, .. } => !matches!(output, Output::None),
-            _ => matches!(inst, Inst::Copy { .. }),
-        };
-        self.program.insts.push(inst);
-        if !only_computes {
-            self.straight_from = self.program.insts.len();
+        let next = self.program.insts.len() + 1;
+        match inst {
+            Inst::Op { output: Output::None, .. } => self.unchanged_from = next,
+            Inst::Op { .. } | Inst::Copy { .. } => {}
+            _ => self.straight_from = next,
         }
+        self.program.insts.push(inst);
         Parts::new()
     }
 
@@ -244,7 +246,8 @@ impl Selector<'_> {
             Inst::Op { code, output: Output::Fresh(written, _), args, mask: None }
                 if *written == reg && index as usize >= self.straight_from =>
             {
-                Some((*code, args.clone()))
+                let is_load = args.iter().any(|arg| matches!(arg, Arg::Mem(_)));
+                (!is_load || index as usize >= self.unchanged_from).then(|| (*code, args.clone()))
             }
             _ => None,
         }

@@ -1,7 +1,6 @@
 //! Stores. Each touches only its lanes.
 
 use iced_x86::Code::*;
-use smallvec::SmallVec;
 
 use super::{NARROW_BYTES, Part, Selector, codes, lane_bytes};
 use crate::ir::{Access, ValueId};
@@ -18,14 +17,10 @@ pub(super) fn pieces(bytes: i64) -> impl Iterator<Item = (i64, i64)> {
 impl Selector<'_> {
     pub(super) fn store(&mut self, access: Access, value: ValueId, address: &[ValueId]) {
         let is_dense = access.stride == access.memory.bytes();
-        let parts = self.parts[value].clone().into_iter().zip(self.cut(self.ty(value)));
-        // All parts are packed before any is stored, which lets selection see how they were made.
-        let ready = |(x, part): (Reg, Part)| {
+        for (x, part) in self.parts[value].clone().into_iter().zip(self.cut(self.ty(value))) {
             let x = self.in_vector(x, part.lane);
             let packs = is_dense && access.memory.bytes() < 4 && part.count > 1;
-            (if packs { self.pack(x, access.memory.bytes() as usize) } else { x }, part)
-        };
-        for (x, part) in parts.map(ready).collect::<SmallVec<[_; 4]>>() {
+            let x = if packs { self.pack(x, access.memory.bytes() as usize) } else { x };
             // A load that overlaps a masked store waits for the cache, even if the masks do not. So
             // a mask is for a row's tail that would take several stores.
             let is_masked = part.count.count_ones() > 2 && address.len() > 1;
