@@ -1,5 +1,6 @@
 //! `cargo xtask`: the commands that check the workspace.
 
+mod emulate;
 mod fuzz_parser;
 mod jax;
 mod layering;
@@ -26,6 +27,9 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
   fuzz [ARGS]         Compare the CPU backend with the evaluator on random programs; try --help
   fuzz-parser hlo|mlir|mlirbc|pb|npy [ARGS]
                       Fuzz a parser for ten minutes; ARGS go to libFuzzer, which needs a C++ compiler
+  emulate MODEL [fuzz] [ARGS]
+                      Test the matrix kernels and the JIT, or fuzz, on an emulated CPU: sapphire_rapids,
+                      corei7_icelake_u or corei7_skylake_x. Needs root on Debian
   interop             Drive `xla serve` from grpcio, with XLA's own descriptors (downloads 175 MB)
 
 `test-all`, `fuzz` and plain `lint` need only Rust, and `fuzz-parser` a C++ compiler too.
@@ -51,6 +55,7 @@ fn main() -> ExitCode {
         ["fuzz", rest @ ..] => {
             run(cargo("run --release --package xla-tests --bin fuzz --").args(rest))
         }
+        ["emulate", model, rest @ ..] => emulate::emulate(model, rest),
         ["fuzz-parser", parser, rest @ ..] => fuzz_parser::fuzz(parser, rest),
         ["interop", rest @ ..] => interop(rest),
         ["help" | "--help" | "-h"] => {
