@@ -1,9 +1,8 @@
 //! The direction of dependencies between the workspace's crates.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
-use crate::shell::cargo;
+use crate::shell::{packages, root};
 
 /// A crate may use only those before it.
 const ORDER: &[&str] = &[
@@ -33,11 +32,8 @@ const BELOW_HLO: &[&str] = &["xla-gemm", "xla-jit"];
 
 /// Fails, naming each of them, if any crate has a dependency that it must not have.
 pub fn check() -> Result<()> {
-    let output = cargo("metadata --format-version 1 --no-deps").output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let metadata: Value = serde_json::from_slice(&output.stdout)?;
     let mut faults = Vec::new();
-    for package in metadata["packages"].as_array().context("cargo listed no packages")? {
+    for package in packages(root())? {
         let name = package["name"].as_str().context("a package has no name")?;
         ensure!(ORDER.contains(&name), "{name} has no place in xtask/src/layering.rs");
         let dependencies = package["dependencies"].as_array().into_iter().flatten();

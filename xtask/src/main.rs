@@ -5,6 +5,7 @@ mod fuzz_parser;
 mod jax;
 mod layering;
 mod python;
+mod semver;
 mod shell;
 
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
 
   test-all [ARGS]     Every Rust test, doctests included; ARGS go to `cargo test`
   lint [--python]     rustfmt, clippy, rustdoc and the direction of dependencies; ruff and mypy
+  semver              Check the libraries' interfaces against the last release
   conformance [ARGS]  Compare results with XLA:CPU's; ARGS go to xla-tests/conformance/check.py
   bench [ARGS]        Time the workloads beside XLA:CPU; ARGS go to xla-tests/bench/compare.py
   jax-plugin [ARGS]   Install the JAX plugin and test it; ARGS go to pytest
@@ -32,8 +34,8 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
                       corei7_icelake_u or corei7_skylake_x. Needs root on Debian
   interop             Drive `xla serve` from grpcio, with XLA's own descriptors (downloads 175 MB)
 
-`test-all`, `fuzz` and plain `lint` need only Rust, and `fuzz-parser` a C++ compiler too.
-The rest make a Python environment under target/.
+`test-all`, `fuzz` and plain `lint` need only Rust; `semver` needs git and a C compiler too, and
+`fuzz-parser` a C++ compiler. The rest make a Python environment under target/.
 `conformance` records its cases on first use, unless it is given --cases DIR.";
 
 fn main() -> ExitCode {
@@ -48,6 +50,7 @@ fn main() -> ExitCode {
         }
         ["lint", "--python", rest @ ..] => python::lint().and_then(|()| lint_rust(rest)),
         ["lint", rest @ ..] => lint_rust(rest),
+        ["semver"] => semver::check(),
         ["conformance", rest @ ..] => conformance(rest),
         ["bench", rest @ ..] => bench(rest),
         ["jax-plugin", rest @ ..] => jax::test_plugin(rest),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 /// The top of the workspace.
 pub fn root() -> &'static Path {
@@ -20,6 +21,14 @@ pub fn cargo(words: &str) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.args(words.split(' ')).current_dir(root());
     command
+}
+
+/// What cargo knows of each crate of a workspace.
+pub fn packages(workspace: &Path) -> Result<Vec<Value>> {
+    let output = cargo("metadata --format-version 1 --no-deps").current_dir(workspace).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let mut metadata: Value = serde_json::from_slice(&output.stdout)?;
+    Ok(serde_json::from_value(metadata["packages"].take())?)
 }
 
 /// Shows a command, runs it, and fails if it does.
