@@ -61,6 +61,11 @@ impl<'b> Point<'_, 'b> {
     }
 
     fn scalar_atom(&mut self, id: AtomId) -> Value<'b> {
+        let value = self.scalar_atoms[id].unwrap_or_else(|| self.emit_scalar_atom(id));
+        *self.scalar_atoms[id].insert(value)
+    }
+
+    fn emit_scalar_atom(&mut self, id: AtomId) -> Value<'b> {
         let piece = self.piece;
         match &piece.atoms[id].atom {
             Atom::Var => self.spans[id.index()].start,
@@ -99,8 +104,13 @@ impl<'b> Point<'_, 'b> {
         sum
     }
 
-    /// For the variable across the lanes, each lane's distance from the first.
     fn vector_atom(&mut self, id: AtomId) -> Value<'b> {
+        let value = self.vector_atoms[id].unwrap_or_else(|| self.emit_vector_atom(id));
+        *self.vector_atoms[id].insert(value)
+    }
+
+    /// For the variable across the lanes, each lane's distance from the first.
+    fn emit_vector_atom(&mut self, id: AtomId) -> Value<'b> {
         let piece = self.piece;
         match &piece.atoms[id].atom {
             Atom::Var => self.b.lane_ids(Lane::I32, self.spans[id.index()].extent as usize),

@@ -12,7 +12,7 @@ use super::Style;
 use super::element::{Element, memory_of};
 use super::held::{Words, Written};
 use super::transpose::Staged;
-use crate::nest::{Affine, Expr, ExprId, Loop, Piece};
+use crate::nest::{Affine, AtomId, Expr, ExprId, Loop, Piece};
 
 /// Where a nest's arrays are.
 #[derive(Clone)]
@@ -50,6 +50,10 @@ pub(super) struct Point<'a, 'b> {
     /// The state of each `while` that is being emitted, by its number.
     loops: Vec<(usize, Vec<Element<'b>>)>,
     known: SecondaryMap<ExprId, Option<Element<'b>>>,
+    /// Atoms as scalars, and in each lane. A quotient and a remainder both use what they divide, so
+    /// emitting them afresh would double the work with each reshape.
+    scalar_atoms: SecondaryMap<AtomId, Option<Value<'b>>>,
+    vector_atoms: SecondaryMap<AtomId, Option<Value<'b>>>,
     /// Whether this is a later point, whose addresses are wanted for prefetching.
     is_ahead: bool,
 }
@@ -74,6 +78,8 @@ impl<'a, 'b> Point<'a, 'b> {
             accumulators: accumulators.to_vec(),
             loops: Vec::new(),
             known,
+            scalar_atoms: SecondaryMap::new(),
+            vector_atoms: SecondaryMap::new(),
             is_ahead: false,
         }
     }
@@ -179,7 +185,7 @@ impl<'a, 'b> Point<'a, 'b> {
         let lanes = self.lanes();
         let values: Vec<_> =
             Element::flatten(&first).into_iter().map(|value| value.splat(lanes)).collect();
-        let outside = self.known.clone();
+        let outside = (self.known.clone(), self.scalar_atoms.clone(), self.vector_atoms.clone());
         let last = self.b.do_while(&values, |current| {
             self.loops.push((repeat.number, Element::rebuild(&first, current)));
             let goes_on = self.element(repeat.condition).value;
@@ -191,7 +197,7 @@ impl<'a, 'b> Point<'a, 'b> {
                 .map(|(new, &old)| goes_on.select(new, old));
             (next.collect(), super::is_running(self.b) & goes_on.any())
         });
-        self.known = outside;
+        (self.known, self.scalar_atoms, self.vector_atoms) = outside;
         Element::rebuild(&first, &last)
     }
 
