@@ -1,7 +1,11 @@
 //! Results that take over the memory of arguments.
 
+use std::collections::VecDeque;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 use xla_hlo::{Alias, Module};
 
+use crate::scopes::Node;
 use crate::{Value, XlaBuilder};
 
 impl Value<'_> {
@@ -21,7 +25,10 @@ impl Value<'_> {
     #[track_caller]
     pub fn donated(self) -> Self {
         let mut state = self.builder.state.borrow_mut();
-        match state.parameters.iter_mut().find(|parameter| parameter.node == self.node) {
+        // Parameters are made in the order of their ids, and all in one computation.
+        let id = |node: Option<Node>| node.map(|node| node.id);
+        let position = state.parameters.partition_point(|other| id(other.node) < id(self.node));
+        match state.parameters.get_mut(position).filter(|parameter| parameter.node == self.node) {
             Some(parameter) => parameter.is_donated = true,
             None => {
                 drop(state);
@@ -50,20 +57,26 @@ pub(crate) fn pair_with_results(
 ) -> Result<(), String> {
     let signature = module.signature();
     let aliases = &mut module.input_output_alias;
-    let mut free = signature.result.leaves();
-    free.retain(|(output, _)| aliases.iter().all(|alias| alias.output != *output));
+    let taken: FxHashSet<_> = aliases.iter().map(|alias| alias.output.clone()).collect();
+    let given: FxHashSet<_> =
+        aliases.iter().map(|alias| (alias.parameter, alias.parameter_index.clone())).collect();
+    let mut free = FxHashMap::<_, VecDeque<_>>::default();
+    for (output, shape) in signature.result.leaves() {
+        free.entry(shape)
+            .or_default()
+            .extend(Some(output).filter(|output| !taken.contains(output)));
+    }
     for parameter in donated {
         for (parameter_index, shape) in signature.parameters[parameter].leaves() {
-            let place = (parameter, &parameter_index);
-            if aliases.iter().any(|alias| (alias.parameter, &alias.parameter_index) == place) {
+            if given.contains(&(parameter, parameter_index.clone())) {
                 continue;
             }
-            let Some(partner) = free.iter().position(|(_, result)| *result == shape) else {
+            let Some(output) = free.get_mut(shape).and_then(VecDeque::pop_front) else {
                 return Err(format!(
                     "parameter {parameter} is donated, but no {shape} of the result is left to take its memory"
                 ));
             };
-            aliases.push(Alias { output: free.remove(partner).0, parameter, parameter_index });
+            aliases.push(Alias { output, parameter, parameter_index });
         }
     }
     Ok(())
