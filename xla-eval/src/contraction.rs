@@ -1,11 +1,14 @@
 //! Dot and convolution, as sums of products in the widest type of their kind.
 
+use std::ops::{Add, Mul};
+
 use xla_hlo::{Convolution, Dims, Dot, ElementKind, ElementType, Literal, Shape, accumulator_type};
 use xla_literal::{Complex64, NativeType};
 
 use crate::array::{Array, indices, offset, other_dimensions, pick};
 use crate::movement::{array_of, transpose};
 use crate::reduction::taps;
+use crate::sum::Sum;
 use crate::{Evaluator, Result};
 
 /// Both operands, widened and rearranged so that each term of a sum is a product of two contiguous runs.
@@ -52,15 +55,11 @@ impl Factors {
         let each_sum =
             Summation { factors: self, evaluator, dims: result.dims(), run_length, terms };
         match self.wide {
-            ElementType::F64 => {
-                each_sum.add_into(sums.as_mut_slice()?, |sum: f64, a, b| sum + a * b)
-            }
+            ElementType::F64 => each_sum.add_into(sums.as_mut_slice()?, f64::add, f64::mul),
             ElementType::C128 => {
-                each_sum.add_into(sums.as_mut_slice()?, |sum: Complex64, a, b| sum + a * b)
+                each_sum.add_into(sums.as_mut_slice()?, Complex64::add, Complex64::mul)
             }
-            _ => each_sum.add_into(sums.as_mut_slice()?, |sum: i64, a, b| {
-                sum.wrapping_add(a.wrapping_mul(b))
-            }),
+            _ => each_sum.add_into(sums.as_mut_slice()?, i64::wrapping_add, i64::wrapping_mul),
         }?;
         Ok(sums.convert(self.accumulator)?.convert(result.element_type())?)
     }
@@ -78,17 +77,20 @@ impl Summation<'_> {
     fn add_into<T: NativeType>(
         &self,
         sums: &mut [T],
-        add_product: impl Fn(T, T, T) -> T,
+        add: impl Fn(T, T) -> T,
+        multiply: impl Fn(T, T) -> T,
     ) -> Result<()> {
         let (lhs, rhs) = (self.factors.lhs.as_slice::<T>()?, self.factors.rhs.as_slice::<T>()?);
         for (sum, index) in sums.iter_mut().zip(indices(self.dims)) {
             self.evaluator.check_cancelled()?;
+            let mut running = Sum::new(*sum, &add);
             if self.run_length > 0 {
                 (self.terms)(&index, &mut |(left, right)| {
                     let pairs = lhs[left..][..self.run_length].iter().zip(&rhs[right..]);
-                    *sum = pairs.fold(*sum, |sum, (&a, &b)| add_product(sum, a, b));
+                    running.extend(pairs.map(|(&a, &b)| multiply(a, b)));
                 });
             }
+            *sum = running.total();
         }
         Ok(())
     }

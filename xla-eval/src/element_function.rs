@@ -28,14 +28,14 @@ impl<'a> ElementFunction<'a> {
         Self { evaluator, computation, is_plain }
     }
 
-    /// Whether the function adds its two floating-point parameters, and does nothing else.
+    /// Whether the function adds its two real or complex floats, and does nothing else.
     pub fn is_float_sum(&self) -> bool {
         let root = &self.computation[self.computation.root()];
         let adds_both = matches!(self.computation.parameters(), &[a, b] if root.operands[..] == [a, b] || root.operands[..] == [b, a]);
         self.is_plain
             && adds_both
             && root.op == Op::Binary(BinaryOp::Add)
-            && root.array().element_type().is_float()
+            && root.array().element_type().real_type().is_float()
     }
 
     pub fn call(&self, arguments: &[Bits]) -> Result<Elements> {

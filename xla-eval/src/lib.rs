@@ -26,6 +26,7 @@ mod linear_algebra;
 mod movement;
 mod reduction;
 mod sort;
+mod sum;
 
 pub use error::EvalError;
 pub use evaluator::{Evaluator, Host, HostError, evaluate};

@@ -6,6 +6,7 @@ use crate::Result;
 use crate::array::{Array, Output, build, indices, offset, offsets_along, other_dimensions};
 use crate::element_function::{ElementFunction, Elements};
 use crate::movement::undilate;
+use crate::sum::Sum;
 
 /// Folds the elements at `sources` of the first half of `operands`, from the initial values in the second half.
 fn fold(
@@ -19,10 +20,10 @@ fn fold(
     let mut state: Elements = initial.iter().map(|initial| initial.bits(0)).collect();
     if reducer.is_float_sum() {
         reducer.evaluator.check_cancelled()?;
-        let sum = sources.fold(initial[0].scalar(0).to_f64(), |sum, source| {
-            sum + inputs[0].scalar(source).to_f64()
-        });
-        state[0] = Scalar::Float(sum).to_bits(inputs[0].ty);
+        // A real number is a complex one whose imaginary part is then dropped.
+        let mut sum = Sum::new(initial[0].scalar(0).to_complex(), |a, b| a + b);
+        sum.extend(sources.map(|source| inputs[0].scalar(source).to_complex()));
+        state[0] = Scalar::Complex(sum.total()).to_bits(inputs[0].ty);
     } else {
         for source in sources {
             state.extend(inputs.iter().map(|input| input.bits(source)));

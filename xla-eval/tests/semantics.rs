@@ -210,3 +210,26 @@ fn a_window_does_not_visit_the_holes_of_a_dilation() {
         "s32[2] {123, 23}",
     );
 }
+
+/// Added in order in their own type, these terms are off by 4e-4 for `c64` and by 2e-12 for `f64`.
+#[test]
+fn long_sums_do_not_drift() {
+    for (ty, tenth, zero, one, tolerance) in
+        [("c64", "(0.1, 0.1)", "(0, 0)", "(1, 0)", 1e-7), ("f64", "0.1", "0", "1", 2e-14)]
+    {
+        let module = parse(&format!(
+            "sum {{ a = {ty}[] parameter(0)  b = {ty}[] parameter(1)  c = add(a, b) }}
+             main {{ tenth = {ty}[] constant({tenth})  zero = {ty}[] constant({zero})  one = {ty}[] constant({one})
+               x = {ty}[1,100000,1] broadcast(tenth)  ones = {ty}[1,100000,1] broadcast(one)
+               a = reduce(x, zero), dimensions={{1}}, to_apply=sum
+               b = reduce-window(x, zero), window={{size=1x100000x1}}, to_apply=sum
+               c = dot(x, ones), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
+               d = convolution(x, ones), window={{size=100000}}, dim_labels=b0f_i0o->b0f
+               t = tuple(a, b, c, d) }}"
+        ));
+        for sum in evaluate(&module.unwrap(), &[]).unwrap().arrays() {
+            let error = sum.scalars().next().unwrap().to_f64() / 1e4 - 1.0;
+            assert!(error.abs() < tolerance, "{sum}");
+        }
+    }
+}
