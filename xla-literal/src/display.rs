@@ -13,6 +13,8 @@ const MAX_SHOWN: usize = 200;
 const EDGE: usize = 3;
 /// An abridged array shows no more elements than this, however many dimensions it has.
 const MAX_ABRIDGED: usize = (2 * EDGE).pow(4);
+/// An empty array takes no memory however many rows it has, so writing them all could take any time.
+const MAX_EMPTY_ROWS: usize = 1 << 16;
 
 /// The shape, then the elements in nested braces. Large arrays are abridged unless the flag `{:#}` is given.
 impl fmt::Display for Literal {
@@ -33,6 +35,9 @@ impl fmt::Debug for Literal {
 
 impl Literal {
     /// Every element, with no shapes: what stands in the parentheses of an HLO `constant`.
+    ///
+    /// The flag `{:#}` spells out what XLA would misread: `-0.0`, the rows of an empty array, and more digits where
+    /// a float would round wrongly on its way through `f64`.
     pub fn display_elements(&self) -> impl fmt::Display {
         fmt::from_fn(|f| self.write_value(f, false, false))
     }
@@ -45,7 +50,14 @@ impl Literal {
                     true => edges(shape.dims()),
                     false => shape.dims().iter().map(|&size| [size, 0]).collect(),
                 };
-                let array = Array { shape, strides: &shape.strides(), bytes: self.bytes(), edges };
+                let is_for_xla = f.alternate() && !with_shapes;
+                let array = Array {
+                    shape,
+                    strides: &shape.strides(),
+                    bytes: self.bytes(),
+                    edges,
+                    is_for_xla,
+                };
                 array.write(f, 0, 0)
             }
             Shape::Tuple(_) => {
@@ -83,19 +95,18 @@ struct Array<'a> {
     strides: &'a [usize],
     bytes: &'a [u8],
     edges: Vec<[usize; 2]>,
+    is_for_xla: bool,
 }
 
 impl Array<'_> {
     fn write(&self, f: &mut Formatter<'_>, dimension: usize, offset: usize) -> fmt::Result {
         let ty = self.shape.element_type();
         let Some(&size) = self.shape.dims().get(dimension) else {
-            return write!(
-                f,
-                "{}",
-                Scalar::read(ty, &self.bytes[offset * ty.byte_size()..]).display(ty)
-            );
+            let element = Scalar::read(ty, &self.bytes[offset * ty.byte_size()..]);
+            return element.write_text(f, ty, self.is_for_xla);
         };
-        if self.bytes.is_empty() {
+        let rows = || self.shape.dims().iter().take_while(|&&size| size > 0).product::<usize>();
+        if self.bytes.is_empty() && !(self.is_for_xla && rows() <= MAX_EMPTY_ROWS) {
             return f.write_str("{}");
         }
         let [first, last] = self.edges[dimension];
@@ -114,20 +125,32 @@ impl Array<'_> {
 impl Scalar {
     /// This value as an element of type `ty`, with enough digits to read it back exactly.
     pub fn display(self, ty: ElementType) -> impl fmt::Display {
-        fmt::from_fn(move |f| match self {
+        fmt::from_fn(move |f| self.write_text(f, ty, false))
+    }
+
+    fn write_text(self, f: &mut Formatter<'_>, ty: ElementType, is_for_xla: bool) -> fmt::Result {
+        match self {
             Self::Pred(value) => write!(f, "{value}"),
             Self::Signed(value) => write!(f, "{value}"),
             Self::Unsigned(value) => write!(f, "{value}"),
-            Self::Float(value) => FloatMode::Ieee.run(|| write_float(f, value, ty)),
+            Self::Float(value) => FloatMode::Ieee.run(|| write_float(f, value, ty, is_for_xla)),
             Self::Complex(value) => {
-                let part = |value| Self::Float(value).display(ty.real_type()).to_string();
-                write!(f, "({}, {})", part(value.re), part(value.im))
+                for (before, part) in [("(", value.re), (", ", value.im)] {
+                    f.write_str(before)?;
+                    Self::Float(part).write_text(f, ty.real_type(), is_for_xla)?;
+                }
+                f.write_char(')')
             }
-        })
+        }
     }
 }
 
-fn write_float(f: &mut Formatter<'_>, value: f64, ty: ElementType) -> fmt::Result {
+fn write_float(
+    f: &mut Formatter<'_>,
+    value: f64,
+    ty: ElementType,
+    is_for_xla: bool,
+) -> fmt::Result {
     if value.is_nan() {
         f.write_str(if value.is_sign_negative() { "-nan" } else { "nan" })?;
         let mantissa_bits = ty.float_format().map_or(0, |format| format.mantissa_bits);
@@ -139,7 +162,13 @@ fn write_float(f: &mut Formatter<'_>, value: f64, ty: ElementType) -> fmt::Resul
         };
     }
     let plain = value == 0.0 || (1e-5..1e16).contains(&value.abs());
-    match (ty == ElementType::F64, plain) {
+    // XLA takes `-0` for an integer, and reads every float as an `f64` first.
+    if is_for_xla && value == 0.0 && value.is_sign_negative() {
+        return f.write_str("-0.0");
+    }
+    let survives =
+        || format!("{:e}", value as f32).parse().is_ok_and(|wide: f64| wide as f32 == value as f32);
+    match (ty == ElementType::F64 || (is_for_xla && !plain && !survives()), plain) {
         (true, true) => write!(f, "{value}"),
         (true, false) => write!(f, "{value:e}"),
         (false, true) => write!(f, "{}", value as f32),

@@ -2,6 +2,9 @@
 //!
 //! NumPy has no `bf16`, f8 or sub-byte types. Such arrays are stored as "void" elements of their width, which is what
 //! `ml_dtypes` does, so whoever reads them must know their type: see [`NpyArray::into_literal_as`].
+//!
+//! The header tells one of them from the rest. `ml_dtypes` calls `f8e5m2` a float, `<f1`, and its other one-byte types
+//! `<V1`. NumPy's own void, `|V1`, may be any of them. We write that for `f8e5m2`, as NumPy cannot load `<f1`.
 
 use std::io::{Read, Write};
 
@@ -23,6 +26,8 @@ pub struct NpyArray {
     pub literal: Literal,
     /// Whether the file gave the width of the elements but not their type.
     pub is_void: bool,
+    /// Whether the elements are void in the way that `f8e5m2` never is.
+    excludes_e5m2: bool,
 }
 
 impl NpyArray {
@@ -37,6 +42,11 @@ impl NpyArray {
             return Err(FileError::Format(format!(
                 "the array has untyped {width}-byte elements, as bf16 and f8 arrays do, which cannot be {ty}"
             )));
+        }
+        if ty == ElementType::F8E5M2 && self.excludes_e5m2 {
+            return Err(FileError::Format(
+                "the array has a one-byte type such as f8e4m3fn (`<V1`), and not f8e5m2, which is saved as `<f1`".into(),
+            ));
         }
         Ok(Literal::from_shared(shape.with_element_type(ty), self.literal.shared_bytes())?)
     }
@@ -75,6 +85,12 @@ fn read_from(source: &mut dyn Read) -> Result<NpyArray, FileError> {
             "the array holds pickled Python objects, such as a dict; save each array under its own name".into(),
         ));
     }
+    if descr.get(1..2).is_some_and(|kind| "US".contains(kind)) {
+        return Err(FileError::Format(format!(
+            "the array holds strings (NumPy type `{:.20}`)",
+            descr.escape_debug().to_string()
+        )));
+    }
     let Some((ty, is_void)) = element_type(descr.trim_start_matches(['<', '>', '|', '='])) else {
         return Err(FileError::Format(format!(
             "NumPy type `{:.20}` is not a boolean, integer, float or complex type of XLA's",
@@ -104,7 +120,11 @@ fn read_from(source: &mut dyn Read) -> Result<NpyArray, FileError> {
     if descr.starts_with('>') {
         bytes.make_mut()?.chunks_exact_mut(ty.real_type().byte_size()).for_each(<[u8]>::reverse);
     }
-    Ok(NpyArray { literal: Literal::from_shared(shape, bytes)?, is_void })
+    Ok(NpyArray {
+        literal: Literal::from_shared(shape, bytes)?,
+        is_void,
+        excludes_e5m2: descr == "<V1",
+    })
 }
 
 fn read_header(source: &mut dyn Read) -> Result<String, FileError> {
@@ -145,8 +165,8 @@ fn read_header(source: &mut dyn Read) -> Result<String, FileError> {
 /// The type for a code such as `f4`, and whether it only stands in for void elements.
 fn element_type(code: &str) -> Option<(ElementType, bool)> {
     match code {
-        // `ml_dtypes` gives its f8e5m2 the code of a float.
-        "V1" | "f1" => Some((ElementType::U8, true)),
+        "f1" => Some((ElementType::F8E5M2, false)),
+        "V1" => Some((ElementType::U8, true)),
         "V2" => Some((ElementType::U16, true)),
         _ => ElementType::ALL
             .iter()
@@ -170,7 +190,11 @@ fn kind_code(ty: ElementType) -> char {
 pub fn write(mut sink: impl Write, array: &Literal) -> Result<(), FileError> {
     let shape = array.array_shape()?;
     let ty = shape.element_type();
-    let order = if ty.byte_size() == 1 { '|' } else { '<' };
+    let order = if ty.byte_size() == 1 && (kind_code(ty) != 'V' || ty == ElementType::F8E5M2) {
+        '|'
+    } else {
+        '<'
+    };
     let sizes: String = shape.dims().iter().map(|size| format!("{size}, ")).collect();
     let header = format!(
         "{{'descr': '{order}{}{}', 'fortran_order': False, 'shape': ({sizes}), }}",
@@ -224,6 +248,24 @@ mod tests {
             &[0, 1, 0, 3, 0, 2, 1, 0],
         );
         assert_eq!(read(&bytes[..]).unwrap().literal, Literal::matrix(&[[1i16, 2], [3, 256]]));
+    }
+
+    #[test]
+    fn the_header_tells_f8e5m2_from_the_other_one_byte_types() {
+        use ElementType::{F8E4M3FN, F8E5M2};
+        let type_of = |descr: &str, wanted| {
+            let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ()}}");
+            let array = read(&file(&header, &[0x3c])[..]).unwrap().into_literal_as(wanted);
+            array.ok().map(|array| array.array_shape().unwrap().element_type())
+        };
+        let both = |descr| [F8E4M3FN, F8E5M2].map(|wanted| type_of(descr, wanted));
+        assert_eq!(both("<f1"), [Some(F8E5M2); 2]);
+        assert_eq!(both("<V1"), [Some(F8E4M3FN), None]);
+        assert_eq!(both("|V1"), [Some(F8E4M3FN), Some(F8E5M2)]);
+
+        let mut ours = Vec::new();
+        write(&mut ours, &Literal::from_scalar(F8E4M3FN, 1.5.into())).unwrap();
+        assert!(read(&ours[..]).unwrap().into_literal_as(F8E5M2).is_err());
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! NumPy's `.npz` format: a zip archive of named [`npy`] arrays, compressed or not.
 
-use std::io::{Read, Seek, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
@@ -9,42 +9,109 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use crate::npy::{self, NpyArray};
 use crate::{FileError, Literal};
 
+/// What to say of a file from `torch.save`.
+#[doc(hidden)]
+pub const PYTORCH_CHECKPOINT: &str = "this is a PyTorch checkpoint, which only Python can read; \
+    save its tensors with `safetensors.torch.save_file`";
+
+/// One entry of an archive: its array, or why it holds none.
+pub type Entry = Result<NpyArray, FileError>;
+
 /// Reads every array with its name, in the archive's order. `numpy.savez` names unnamed ones `arr_0`, `arr_1`, ...
 pub fn read(source: impl Read + Seek) -> Result<Vec<(String, NpyArray)>, FileError> {
+    read_each(source)?.into_iter().map(|(name, entry)| Ok((name, entry?))).collect()
+}
+
+/// Like [`read`], but an entry that cannot be read, such as a string, does not spoil the others.
+pub fn read_each(source: impl Read + Seek) -> Result<Vec<(String, Entry)>, FileError> {
     let mut archive = ZipArchive::new(source).map_err(zip_error)?;
-    let mut arrays = Vec::new();
+    let mut entries = Vec::new();
     for position in 0..archive.len() {
         let mut entry = archive.by_index(position).map_err(zip_error)?;
         let file_name = entry.name().map_err(zip_error)?.into_owned();
-        let in_entry = |error: FileError| {
-            FileError::Format(format!("in `{}`: {error}", file_name.escape_debug()))
-        };
-        let array = npy::read(&mut entry).map_err(in_entry)?;
-        // Reaching the end tests the checksum. What follows an array could inflate without bound.
-        if entry.read(&mut [0]).map_err(|error| in_entry(error.into()))? > 0 {
-            return Err(in_entry(FileError::Format(
-                "there is more data than its shape takes".into(),
-            )));
+        if file_name.ends_with("/data.pkl") {
+            return Err(FileError::Format(PYTORCH_CHECKPOINT.into()));
         }
-        arrays.push((file_name.strip_suffix(".npy").unwrap_or(&file_name).to_owned(), array));
+        let array = read_entry(&mut entry).map_err(|error| {
+            FileError::Format(format!("in `{}`: {error}", file_name.escape_debug()))
+        });
+        entries.push((file_name.strip_suffix(".npy").unwrap_or(&file_name).to_owned(), array));
     }
-    Ok(arrays)
+    Ok(entries)
+}
+
+fn read_entry(entry: &mut dyn Read) -> Entry {
+    let array = npy::read(&mut *entry)?;
+    // Reaching the end tests the checksum. What follows an array could inflate without bound.
+    if entry.read(&mut [0])? > 0 {
+        return Err(FileError::Format("there is more data than its shape takes".into()));
+    }
+    Ok(array)
 }
 
 /// Writes named arrays, uncompressed.
 pub fn write<'a>(
-    sink: impl Write + Seek,
+    mut sink: impl Write + Seek,
     arrays: impl IntoIterator<Item = (impl AsRef<str>, &'a Literal)>,
 ) -> Result<(), FileError> {
-    let mut archive = ZipWriter::new(sink);
+    let position = sink.stream_position()?;
+    let mut sink = Unfailing { sink: Ok(sink), position, end: position };
+    let unwritable = |error| FileError::Format(format!("cannot make an .npz archive: {error}"));
+    let mut archive = ZipWriter::new(&mut sink);
     for (name, array) in arrays {
         let options = SimpleFileOptions::default()
             .compression_method(CompressionMethod::Stored)
             .large_file(true);
-        archive.start_file(format!("{}.npy", name.as_ref()), options).map_err(zip_error)?;
+        archive.start_file(format!("{}.npy", name.as_ref()), options).map_err(unwritable)?;
         npy::write(&mut archive, array)?;
     }
-    Ok(archive.finish().map_err(zip_error)?.flush()?)
+    archive.finish().map_err(unwritable)?;
+    Ok(sink.sink?.flush()?)
+}
+
+/// Keeps a sink's first error for later, and from then on only counts bytes. A `ZipWriter` that meets an error prints
+/// it to standard error as it is dropped.
+struct Unfailing<W> {
+    sink: io::Result<W>,
+    position: u64,
+    end: u64,
+}
+
+impl<W> Unfailing<W> {
+    fn attempt(&mut self, step: impl FnOnce(&mut W) -> io::Result<()>) {
+        if let Ok(Err(error)) = self.sink.as_mut().map(step) {
+            self.sink = Err(error);
+        }
+    }
+}
+
+impl<W: Write> Write for Unfailing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt(|sink| sink.write_all(bytes));
+        self.position += bytes.len() as u64;
+        self.end = self.end.max(self.position);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.attempt(Write::flush);
+        Ok(())
+    }
+}
+
+impl<W: Seek> Seek for Unfailing<W> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let target = match to {
+            SeekFrom::Start(position) => position,
+            SeekFrom::Current(offset) => self.position.saturating_add_signed(offset),
+            SeekFrom::End(offset) => self.end.saturating_add_signed(offset),
+        };
+        if target != self.position {
+            self.attempt(|sink| sink.seek(SeekFrom::Start(target)).map(drop));
+            self.position = target;
+        }
+        Ok(target)
+    }
 }
 
 fn zip_error(error: ZipError) -> FileError {
