@@ -24,7 +24,8 @@
 //! - Instruction shapes are row-major. Layouts exist only in [`Module::signature`], so XLA's `bitcast`, whose meaning
 //!   depends on them, is spelled out when it is read ([`Emitter::bitcast`]).
 //!
-//! Dynamic shapes, sharding and more than one replica are left out on purpose.
+//! Shapes are static: a bounded dynamic size is lowered, as it is read, to masks and a scalar beside the array.
+//! Sharding and more than one replica are left out on purpose.
 
 mod attributes;
 mod computation;
@@ -33,10 +34,14 @@ mod elementwise;
 mod emitter;
 mod expand;
 mod infer;
+#[doc(hidden)]
+pub mod interchange;
 mod module;
+mod names;
 mod op;
 mod parse;
 mod print;
+mod trim;
 mod verify;
 
 pub use attributes::*;
@@ -44,7 +49,7 @@ pub use computation::{Computation, Instr, InstrId, Metadata, Operands, Source};
 pub use cost::Cost;
 pub use elementwise::{BinaryOp, Comparison, Direction, UnaryOp};
 pub use emitter::Emitter;
-pub use expand::{expand_composites, expand_composites_with_seed};
+pub use expand::{expand_composites, expand_composites_but_rng, expand_composites_with_seed};
 pub use infer::{InferError, infer};
 pub use module::{Alias, ComputationId, Module, Signature};
 pub use op::Op;

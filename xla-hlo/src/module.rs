@@ -7,6 +7,7 @@ use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
 use xla_shape::{Shape, ShapeIndex};
 
 use crate::Computation;
+use crate::interchange::{Conventions, Place};
 
 /// Names a computation within its module. Callees have lower ids than their callers.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -33,6 +34,10 @@ pub struct Module {
     /// The results that may take over the memory of a donated argument.
     pub input_output_alias: Vec<Alias>,
     computations: PrimaryMap<ComputationId, Arc<Computation>>,
+    /// The dimensions that [`trim_result`](Self::trim_result) cuts, if there are any.
+    pub(crate) bounded_result: Option<Arc<[Place]>>,
+    /// How XLA calls the custom calls, if any came with more than the defaults.
+    pub(crate) conventions: Option<Arc<Conventions>>,
 }
 
 /// The shapes that a computation takes and gives.
@@ -63,6 +68,8 @@ impl Module {
             entry_layout: None,
             input_output_alias: Vec::new(),
             computations: PrimaryMap::new(),
+            bounded_result: None,
+            conventions: None,
         }
     }
 
@@ -71,6 +78,8 @@ impl Module {
         Self {
             entry_layout: self.entry_layout.clone(),
             input_output_alias: self.input_output_alias.clone(),
+            bounded_result: self.bounded_result.clone(),
+            conventions: self.conventions.clone(),
             ..Self::new(self.name.clone())
         }
     }
@@ -145,6 +154,12 @@ impl Module {
                     .for_each(|callee| needed[callee.index()] = true);
             }
         }
+        if let Some(theirs) = &other.conventions {
+            let ours = self.conventions.get_or_insert_with(|| Arc::clone(theirs));
+            if !Arc::ptr_eq(ours, theirs) {
+                Arc::make_mut(ours).extend(Conventions::clone(theirs));
+            }
+        }
         let mut new_ids = vec![id; needed.len()];
         for ((old_id, computation), _) in other.iter().zip(needed).filter(|(_, needed)| *needed) {
             let mut computation = Arc::clone(computation);
@@ -171,6 +186,7 @@ impl PartialEq for Module {
         self.computations == other.computations
             && self.entry_layout == other.entry_layout
             && self.input_output_alias == other.input_output_alias
+            && self.bounded_result == other.bounded_result
     }
 }
 

@@ -2,100 +2,42 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use rustc_hash::{FxHashMap, FxHashSet};
-
+use crate::interchange::{API_VERSIONS, Convention, Written};
+use crate::names::identifier;
 use crate::*;
 
 /// HLO text. The flag `{:#}` leaves out metadata.
 impl Display for Module {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "HloModule {}", identifier(&self.name))?;
-        if !self.input_output_alias.is_empty() {
-            let alias = |alias: &Alias| {
-                format!(
-                    "{}: ({}, {}, may-alias)",
-                    alias.output, alias.parameter, alias.parameter_index
-                )
-            };
-            write!(
-                f,
-                ", input_output_alias={{ {} }}",
-                joined(self.input_output_alias.iter().map(alias), ", ")
-            )?;
+        let written = Written::new(self);
+        let module = &written.module;
+        write!(f, "HloModule {}", identifier(&module.name))?;
+        if !module.input_output_alias.is_empty() {
+            let aliases = aliases(&module.input_output_alias, ", may-alias");
+            write!(f, ", input_output_alias={{ {aliases} }}")?;
         }
-        if let Some(layout) = &self.entry_layout {
-            write!(f, ", entry_computation_layout={{{layout}}}")?;
+        if written.needs_signature() {
+            let (parameters, result) = (shapes(&module.signature().parameters), written.result());
+            write!(f, ", entry_computation_layout={{({parameters})->{result}}}")?;
         }
-        let names = self.computation_names();
-        for (id, computation) in self.iter() {
-            write!(
-                f,
-                "\n\n{}{} {{\n",
-                if id == self.entry_id() { "ENTRY " } else { "" },
-                names[id.index()]
-            )?;
-            write_instructions(f, computation, &names)?;
+        let names = module.computation_names();
+        for (id, _) in module.iter() {
+            let entry = if id == module.entry_id() { "ENTRY " } else { "" };
+            write!(f, "\n\n{entry}{} {{\n", names[id.index()])?;
+            write_instructions(f, &written, id, &names)?;
             f.write_char('}')?;
         }
         f.write_char('\n')
     }
 }
 
-impl Module {
-    /// The unique name that the text gives each computation, by id.
-    pub fn computation_names(&self) -> Vec<String> {
-        unique(self.iter().map(|(_, computation)| identifier(&computation.name)).collect())
-    }
-}
-
-impl Computation {
-    /// The unique name that the text gives each instruction, by id.
-    pub fn instruction_names(&self) -> Vec<String> {
-        let name = |(id, instr): (InstrId, &Instr)| {
-            instr
-                .metadata
-                .name
-                .as_deref()
-                .map_or_else(|| format!("{}.{}", instr.op.name(), id.index()), identifier)
-        };
-        unique(self.iter().map(name).collect())
-    }
-}
-
-/// `name` with what the grammar does not allow replaced.
-fn identifier(name: &str) -> String {
-    let plain_start = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && !["ROOT", "ENTRY", "HloModule"].contains(&name);
-    let allowed =
-        name.chars().map(|c| if c.is_ascii_alphanumeric() || "_.-".contains(c) { c } else { '_' });
-    (!plain_start).then_some('_').into_iter().chain(allowed).collect()
-}
-
-/// Gives each repeat of a name a numeric suffix that no other name has.
-fn unique(mut names: Vec<String>) -> Vec<String> {
-    let mut taken: FxHashSet<String> = names.iter().cloned().collect();
-    let mut last_suffix = FxHashMap::<String, usize>::default();
-    for name in &mut names {
-        let Some(suffix) = last_suffix.get_mut(name) else {
-            last_suffix.insert(name.clone(), 0);
-            continue;
-        };
-        *name = loop {
-            *suffix += 1;
-            let candidate = format!("{name}.{suffix}");
-            if taken.insert(candidate.clone()) {
-                break candidate;
-            }
-        };
-    }
-    names
-}
-
 fn write_instructions(
     f: &mut Formatter<'_>,
-    computation: &Computation,
+    written: &Written,
+    owner: ComputationId,
     callees: &[String],
 ) -> fmt::Result {
+    let computation = &written.module[owner];
     let names = computation.instruction_names();
     // Invalid modules are printed too, to show what is wrong with them.
     let name_in = |names: &[String], index: usize| {
@@ -103,10 +45,12 @@ fn write_instructions(
     };
     for (id, instr) in computation.iter() {
         let root = if id == computation.root() { "ROOT " } else { "" };
-        write!(f, "  {root}{} = {} {}(", names[id.index()], instr.shape, instr.op.name())?;
+        let declared = written.declared(owner, id);
+        let shape = declared.as_ref().map_or(&instr.shape as &dyn Display, |declared| declared);
+        write!(f, "  {root}{} = {shape} {}(", names[id.index()], Written::opcode(instr))?;
         match &instr.op {
             Op::Parameter { index, .. } => write!(f, "{index})"),
-            Op::Constant(literal) => write!(f, "{})", literal.display_elements()),
+            Op::Constant(literal) => write!(f, "{:#})", literal.display_elements()),
             _ => write!(
                 f,
                 "{})",
@@ -114,6 +58,10 @@ fn write_instructions(
             ),
         }?;
         write_attributes(f, computation, instr, &|callee| name_in(callees, callee.index()))?;
+        written
+            .convention(owner, id)
+            .map(|convention| write_convention(f, convention))
+            .transpose()?;
         if let Some(source) = instr.metadata.source.as_deref().filter(|_| !f.alternate()) {
             write_source(f, source)?;
         }
@@ -160,7 +108,11 @@ fn write_attributes(
         Op::Outfeed => put!(outfeed_shape => first_operand.unwrap_or(&Shape::Token)),
         Op::Iota { dimension, .. } => put!(iota_dimension => dimension),
         Op::Compare(comparison) => {
-            put!(direction => comparison.direction.name(), type if comparison.total_order => "TOTALORDER")
+            // XLA allows the total order only on floats. On the other types it is the usual order anyway.
+            let on_floats = first_operand
+                .and_then(Shape::as_array)
+                .is_some_and(|x| x.element_type().is_float());
+            put!(direction => comparison.direction.name(), type if comparison.total_order && on_floats => "TOTALORDER")
         }
         Op::ReducePrecision { exponent_bits, mantissa_bits } => {
             put!(exponent_bits => exponent_bits, mantissa_bits => mantissa_bits)
@@ -249,6 +201,7 @@ fn write_attributes(
                 put!(branch_computations => format!("{{{}}}", joined(branches.iter().map(name), ", ")))
             }
         },
+        Op::CustomCall(_) if let Some(delta) = Written::rng_delta(instr) => put!(delta => delta),
         Op::CustomCall(call) => put!(
             custom_call_target => quoted(call.target.as_bytes()),
             custom_call_has_side_effect if call.has_side_effect => true,
@@ -274,6 +227,30 @@ fn write_attributes(
         },
     }
     Ok(())
+}
+
+fn write_convention(f: &mut Formatter<'_>, convention: &Convention) -> fmt::Result {
+    if let Some((operands, _)) = &convention.layouts {
+        write!(f, ", operand_layout_constraints={{{}}}", shapes(operands))?;
+    }
+    if !convention.aliases.is_empty() {
+        write!(f, ", output_to_operand_aliasing={{{}}}", aliases(&convention.aliases, ""))?;
+    }
+    if convention.api_version > 1 {
+        write!(f, ", api_version={}", API_VERSIONS[convention.api_version])?;
+    }
+    Ok(())
+}
+
+fn aliases(aliases: &[Alias], kind: &str) -> String {
+    let text = |Alias { output, parameter, parameter_index }: &Alias| {
+        format!("{output}: ({parameter}, {parameter_index}{kind})")
+    };
+    joined(aliases.iter().map(text), ", ")
+}
+
+fn shapes(shapes: &[Shape]) -> String {
+    joined(shapes.iter().map(Shape::to_string), ", ")
 }
 
 fn write_source(f: &mut Formatter<'_>, source: &Source) -> fmt::Result {

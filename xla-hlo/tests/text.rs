@@ -61,7 +61,7 @@ fn an_error_shows_its_line_and_column() {
 #[test]
 fn what_is_left_out_is_refused_by_name() {
     refuses("c = f32[100] constant({...})", "xla_dump_large_constants");
-    refuses("x = f32[<=4] parameter(0)", "dynamic shapes");
+    refuses("x = f32[?] parameter(0)", "dynamic shapes");
     refuses("HloModule m, replica_count=2\n x = f32[] parameter(0)", "several replicas");
     refuses(
         "x = f32[2] parameter(0)\n y = all-gather(x), replica_groups={{0,1}}, dimensions={0}",
@@ -194,4 +194,53 @@ fn a_few_lines_cannot_stand_for_a_vast_program() {
     });
     parse(&tuples).unwrap();
     refuses(&lines(&tuples, 20, |n, _| format!("c{n} = copy(t18)")), "over the limit of 8388608");
+}
+
+#[test]
+fn an_attribute_is_passed_over_only_where_it_cannot_change_the_result() {
+    let x = "x = f32[2,2] parameter(0)\n y =";
+    parse(&format!("{x} sine(x), result_accuracy={{mode=highest}}, control-predecessors={{x}}"))
+        .unwrap();
+    for (text, key) in [
+        (format!("{x} triangular-solve(x, x), lower=true, unit_diagnal=true"), "unit_diagnal"),
+        (format!("{x} dot(x, x), sparsity_config={{lhs={{sparsity=2x4}}}}"), "sparsity_config"),
+        (format!("{x} negate(x), dimensions={{0}}"), "dimensions"),
+        (format!("{x} f32[] custom-call(x), custom_call_target=\"f\", literal=s32[]"), "literal"),
+        (format!("HloModule m, colour=red\n{x} negate(x)"), "colour"),
+        (format!("main {{ {x} negate(x) }}, colour=red"), "colour"),
+    ] {
+        refuses(&text, &format!("attribute `{key}` is not supported"));
+    }
+    refuses(&format!("{x} compare(x, x), direction=LT, order=WEAK"), "found `WEAK`");
+}
+
+#[test]
+fn an_operand_may_be_an_element_of_a_tuple() {
+    let tuple = "t = (s32[], (s32[2,2]{0,1}, s32[])) parameter(0)";
+    let short =
+        parse(&format!("{tuple}\n b = s32[4] bitcast(%t#1#0)\n r = tuple(s32[] %t#0, b)")).unwrap();
+    let long = parse(&format!(
+        "{tuple}\n i = get-tuple-element(t), index=1\n m = s32[2,2]{{0,1}} get-tuple-element(i), index=0
+         b = s32[4] bitcast(m)\n n = get-tuple-element(t), index=0\n r = tuple(n, b)"
+    ));
+    assert_eq!(short, long.unwrap());
+    refuses(&format!("{tuple}\n r = copy(t#2)"), "no tuple element 2");
+}
+
+/// XLA's lexer reserves some words, reads `-0` as an integer and floats through `f64`, and counts empty rows.
+#[test]
+fn what_xla_would_misread_is_written_another_way() {
+    let module = parse(
+        "token = f32[2] constant({-0, 7.038531e-26})\n __x = s8[2,0] constant({})\n inf = c64[] constant((1, -0))",
+    );
+    let module = module.unwrap();
+    let text = module.to_string();
+    for line in [
+        "_token = f32[2] constant({-0.0, 7.038530691851209e-26})",
+        " _x = s8[2,0] constant({{}, {}})",
+        "_inf = c64[] constant((1, -0.0))",
+    ] {
+        assert!(text.contains(line), "{text}");
+    }
+    assert_eq!(parse(&text).unwrap(), module);
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use xla_shape::{ArrayShape, ElementType};
 
+pub(crate) use self::rng::{RNG_STATE, rng_delta, rng_state};
 use crate::{
     Collective, Computation, ComputationId, Emitter, InferError, Instr, InstrId, Module, Op,
     Operands,
@@ -35,8 +36,9 @@ const ANNOTATIONS: &[&str] = &[
 /// `GetDimensionSize`, `Fusion` (which becomes `Call`), a `BitcastConvert` between widths of which one is under a byte,
 /// and XLA's custom calls `TopK` and `Sharding`, with the other annotations.
 ///
-/// Each `rng` draws from one stream that starts afresh on every run. It is an error inside a reducer, a comparator or
-/// a `map`, which have no order to draw in.
+/// Each `rng` draws from one stream that starts afresh on every run, as do the `rng-get-and-update-state` and
+/// `GetRngSeed` that XLA turns it into. It is an error inside a reducer, a comparator or a `map`, which have no order
+/// to draw in.
 pub fn expand_composites(module: &Module) -> Result<Module> {
     expand_module(module, Role::Entry)
 }
@@ -48,19 +50,28 @@ pub fn expand_composites_with_seed(module: &Module) -> Result<Module> {
     expand_module(module, Role::SeededEntry)
 }
 
+/// Like [`expand_composites`], but what draws random numbers stays, and so still follows the seed of each run.
+#[doc(hidden)]
+pub fn expand_composites_but_rng(module: &Module) -> Result<Module> {
+    expand_module(module, Role::Undrawn)
+}
+
 /// Where a computation that draws gets its stream from.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Callee,
     Entry,
     SeededEntry,
+    /// From whatever expands the module later.
+    Undrawn,
 }
 
 fn expand_module(module: &Module, entry: Role) -> Result<Module> {
     let mut expanded = module.without_computations();
     let mut versions = Vec::<Version>::with_capacity(module.len());
     for (id, computation) in module.iter() {
-        let draws = computation.iter().any(|(_, instr)| draws(instr, &versions));
+        let draws =
+            entry != Role::Undrawn && computation.iter().any(|(_, instr)| draws(instr, &versions));
         let moved = |callee: &ComputationId| versions[callee.index()].id != *callee;
         let changes = |(_, instr): (InstrId, &Instr)| {
             is_composite(computation, instr) || instr.op.callees().iter().any(moved)
@@ -90,8 +101,7 @@ struct Version {
 }
 
 fn draws(instr: &Instr, versions: &[Version]) -> bool {
-    matches!(instr.op, Op::Rng { .. })
-        || instr.op.callees().iter().any(|callee| versions[callee.index()].draws)
+    rng::is_draw(instr) || instr.op.callees().iter().any(|callee| versions[callee.index()].draws)
 }
 
 fn is_composite(computation: &Computation, instr: &Instr) -> bool {
@@ -128,7 +138,7 @@ fn rewrite(
     let mut stream = has_stream
         .then(|| match role {
             Role::Callee => rng::Stream::open(e, Some(old.parameters().len())),
-            Role::Entry => rng::Stream::open(e, None),
+            Role::Entry | Role::Undrawn => rng::Stream::open(e, None),
             Role::SeededEntry => rng::Stream::seeded(e, old.parameters().len()),
         })
         .transpose()?;

@@ -1,5 +1,7 @@
 //! `rng` as a pure function of a generator state that is passed through calls, loops and branches.
 
+use std::sync::Arc;
+
 use xla_literal::Literal;
 use xla_shape::ElementType::{F32, F64, U32, U64};
 use xla_shape::{ArrayShape, Shape};
@@ -7,9 +9,45 @@ use xla_shape::{ArrayShape, Shape};
 use super::{Result, Version, bit_generator};
 use crate::BinaryOp::{Add, Maximum, Multiply, Remainder, ShiftRightLogical, Subtract, Xor};
 use crate::{
-    ComputationId, Direction, Emitter, InferError, InstrId, Op, Operands, RngAlgorithm,
-    RngDistribution, UnaryOp,
+    ComputationId, CustomCall, Direction, Emitter, InferError, Instr, InstrId, Op, Operands,
+    RngAlgorithm, RngDistribution, UnaryOp,
 };
+
+/// XLA's opcode, and the target of the custom call that stands for it. That call's configuration is its `delta`.
+pub(crate) const RNG_STATE: &str = "rng-get-and-update-state";
+/// The custom call from which XLA's expansion of `rng` takes its key.
+const RNG_SEED: &str = "GetRngSeed";
+/// The key of the stream under a seed of 0.
+const USUAL_KEY: u64 = 0x243f_6a88_85a3_08d3;
+
+pub(crate) fn rng_state(delta: u64) -> Op {
+    Op::CustomCall(Arc::new(CustomCall {
+        target: RNG_STATE.into(),
+        shape: Shape::array(U64, &[2]).expect("two elements pass no limit"),
+        backend_config: delta.to_string().into_bytes(),
+        has_side_effect: true,
+    }))
+}
+
+/// The inverse of [`rng_state`].
+pub(crate) fn rng_delta(op: &Op) -> Option<u64> {
+    match op {
+        Op::CustomCall(call) if call.target == RNG_STATE => {
+            str::from_utf8(&call.backend_config).ok()?.parse().ok()
+        }
+        _ => None,
+    }
+}
+
+/// Whether the instruction itself needs the stream.
+pub(super) fn is_draw(instr: &Instr) -> bool {
+    match &instr.op {
+        Op::CustomCall(call) if call.target == RNG_SEED => {
+            instr.operands.is_empty() && call.shape == Shape::scalar(U64)
+        }
+        op => matches!(op, Op::Rng { .. }) || rng_delta(op).is_some(),
+    }
+}
 
 /// The generator's state at one point of a computation.
 #[derive(Clone, Copy)]
@@ -20,7 +58,7 @@ pub(super) struct Stream {
 impl Stream {
     /// The stream that arrives in parameter `index`; with none, the one that every run starts with.
     pub(super) fn open(e: &mut Emitter<'_>, index: Option<usize>) -> Result<Self> {
-        let initial = Literal::vector(&[0x243f_6a88_85a3_08d3u64, 0]);
+        let initial = Literal::vector(&[USUAL_KEY, 0]);
         let op = index.map_or(Op::constant(initial.clone()), |index| Op::Parameter {
             index,
             shape: initial.shape().clone(),
@@ -56,6 +94,11 @@ impl Stream {
         let pair = match op {
             Op::Rng { distribution, shape } => {
                 return self.draw(e, *distribution, shape, operands[0], operands[1]);
+            }
+            _ if let Some(delta) = rng_delta(op) => return self.advance(e, delta),
+            Op::CustomCall(_) => {
+                let seed = self.seed(e)?;
+                return e.reshape(seed, &[]);
             }
             Op::Call(callee) | Op::Fusion { callee, .. } => {
                 return self.call(e, version(callee), operands);
@@ -95,6 +138,23 @@ impl Stream {
             }
         };
         self.unpair(e, pair)
+    }
+
+    /// The seed of the run, as `u64[1]`.
+    fn seed(self, e: &mut Emitter<'_>) -> Result {
+        let key = e.slice_in_dim(self.state, 0, 0..1)?;
+        e.binary_scalar(Xor, key, USUAL_KEY)
+    }
+
+    /// XLA's 128-bit state, low half first, before `delta` is added to it. The seed is its high half.
+    fn advance(&mut self, e: &mut Emitter<'_>, delta: u64) -> Result {
+        /// The state that XLA:CPU starts with.
+        const FIRST: u64 = 0x701_2395;
+        let counter = e.slice_in_dim(self.state, 0, 1..2)?;
+        let halves = [e.binary_scalar(Add, counter, FIRST)?, self.seed(e)?];
+        let step = e.constant(&Literal::vector(&[0, delta]))?;
+        self.state = e.binary(Add, self.state, step)?;
+        e.add(Op::Concatenate(0), &halves)
     }
 
     fn call(&mut self, e: &mut Emitter<'_>, callee: Version, arguments: &[InstrId]) -> Result {

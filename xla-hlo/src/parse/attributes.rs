@@ -1,21 +1,25 @@
 //! The `key=value` pairs after an instruction, and the values that have a syntax of their own.
 
+use std::cell::Cell;
+
 use smallvec::SmallVec;
 use xla_shape::Dims;
 
 use super::cursor::{Cursor, Result};
 use crate::{Alias, ConvolutionDims, PadDim, SliceDim, Window, WindowDim};
 
-/// Where each attribute's value starts. A value is read when an op asks for it, so unknown ones cost nothing.
+/// Where each attribute's value starts. A value is read when an op asks for it.
 pub(super) struct Attributes<'a> {
     start: Cursor<'a>,
     values: SmallVec<[(&'a str, Cursor<'a>); 6]>,
+    /// A bit for each value that has been asked for.
+    asked: Cell<u128>,
 }
 
 impl<'a> Attributes<'a> {
     /// Reads `, key=value` as often as it occurs.
     pub fn after_commas(cursor: &mut Cursor<'a>) -> Result<Self> {
-        let mut attributes = Self { start: *cursor, values: SmallVec::new() };
+        let mut attributes = Self { start: *cursor, values: SmallVec::new(), asked: Cell::new(0) };
         while cursor.eat(",") {
             attributes.read_one(cursor)?;
         }
@@ -24,7 +28,7 @@ impl<'a> Attributes<'a> {
 
     /// Reads `{key=value key=value ...}`.
     pub fn in_braces(cursor: &mut Cursor<'a>) -> Result<Self> {
-        let mut attributes = Self { start: *cursor, values: SmallVec::new() };
+        let mut attributes = Self { start: *cursor, values: SmallVec::new(), asked: Cell::new(0) };
         cursor.expect("{")?;
         while !cursor.eat("}") {
             attributes.read_one(cursor)?;
@@ -38,7 +42,7 @@ impl<'a> Attributes<'a> {
         const MAX_ATTRIBUTES: usize = 100;
         let start = *cursor;
         let key = cursor.name()?;
-        if self.find(key).is_some() {
+        if self.values.iter().any(|(name, _)| *name == key) {
             return Err(start.fail(format!("attribute `{key}` is given twice")));
         }
         if self.values.len() == MAX_ATTRIBUTES {
@@ -52,7 +56,26 @@ impl<'a> Attributes<'a> {
     }
 
     pub fn find(&self, key: &str) -> Option<Cursor<'a>> {
-        self.values.iter().find(|(name, _)| *name == key).map(|&(_, value)| value)
+        let position = self.values.iter().position(|(name, _)| *name == key)?;
+        self.asked.set(self.asked.get() | 1 << position);
+        Some(self.values[position].1)
+    }
+
+    /// Fails if there is an attribute that has not been asked for, and is in none of the `inert` lists.
+    pub fn finish(&self, owner: &str, inert: &[&str]) -> Result<()> {
+        let is_inert =
+            |key: &str| inert.iter().flat_map(|list| list.split(' ')).any(|known| known == key);
+        let unread = self
+            .values
+            .iter()
+            .enumerate()
+            .filter(|(position, _)| self.asked.get() >> position & 1 == 0);
+        match unread.map(|(_, entry)| entry).find(|(key, _)| !is_inert(key)) {
+            Some((key, value)) => Err(value.fail(format!(
+                "{owner}: attribute `{key:.60}` is not supported, and might change the result"
+            ))),
+            None => Ok(()),
+        }
     }
 
     pub fn get(&self, key: &str) -> Result<Cursor<'a>> {

@@ -3,6 +3,7 @@
 mod attributes;
 mod cursor;
 mod error;
+mod inert;
 mod ops;
 mod sources;
 mod values;
@@ -16,6 +17,7 @@ use self::cursor::{Cursor, Result};
 pub use self::error::ParseError;
 use self::ops::Head;
 use self::sources::FrameTables;
+use crate::interchange::{Declared, ReadOp, lower_bounded_sizes};
 use crate::verify::{check_computation, check_module};
 use crate::{
     Computation, ComputationId, Emitter, InstrId, Metadata, Module, Op, Operands, Signature,
@@ -25,7 +27,8 @@ use crate::{
 ///
 /// The `HloModule` line is optional, and bare instructions are taken as the entry. With no `ENTRY`, the last
 /// computation is the entry; with no `ROOT`, the last instruction is the root. A shape may be left out where it can be
-/// inferred. Attributes that cannot change a result are passed over.
+/// inferred. Attributes that are known not to change a result are passed over, and any other that is not
+/// supported is an error. Bounded dynamic sizes are lowered: see [`Module::trim_result`].
 pub fn parse(text: &str) -> std::result::Result<Module, ParseError> {
     read_all(text, |cursor| Parser::new().module(cursor))
 }
@@ -75,6 +78,13 @@ struct Scope<'a> {
     layouts: FxHashMap<InstrId, Shape>,
 }
 
+/// The shapes that the text gives a computation, with their layouts.
+struct Interface {
+    signature: Signature,
+    /// The result with its bounded dimensions, unless its shape is left out.
+    result: Option<Declared>,
+}
+
 impl Scope<'_> {
     fn declared_shape(&self, id: InstrId) -> &Shape {
         self.layouts.get(&id).unwrap_or(&self.computation[id].shape)
@@ -111,13 +121,14 @@ impl<'a> Parser<'a> {
         let (id, declared) = entry.unwrap_or(last).expect("a computation was read");
         let mut module =
             if id == self.module.entry_id() { self.module } else { self.module.with_entry(id) };
-        module.set_signature(entry_layout.unwrap_or(declared));
+        let Interface { signature, result } = entry_layout.unwrap_or(declared);
+        module.set_signature(signature);
         check_module(&module).map_err(|reason| start.fail(reason))?;
-        Ok(module)
+        lower_bounded_sizes(module, result.as_ref()).map_err(|error| start.fail(error))
     }
 
     /// The rest of the `HloModule` line. Returns the entry's layout, if it is given.
-    fn header(&mut self, cursor: &mut Cursor<'a>) -> Result<Option<Signature>> {
+    fn header(&mut self, cursor: &mut Cursor<'a>) -> Result<Option<Interface>> {
         self.module.name = cursor.value()?.trim_matches(['%', ':']).into();
         let attributes = Attributes::after_commas(cursor)?;
         for (key, what) in [("replica_count", "replicas"), ("num_partitions", "partitions")] {
@@ -128,18 +139,23 @@ impl<'a> Parser<'a> {
         self.module.input_output_alias =
             attributes
                 .or("input_output_alias", Vec::new(), |cursor| cursor.braced(Cursor::alias))?;
-        attributes.or("entry_computation_layout", None, |cursor| {
+        let layout = attributes.or("entry_computation_layout", None, |cursor| {
             let mut parameters = Vec::new();
             cursor.expect("{")?;
             cursor.expect("(")?;
-            cursor.items(")", |cursor| cursor.shape().map(|shape| parameters.push(shape)))?;
+            cursor.items(")", |cursor| {
+                cursor.declared().map(|declared| parameters.push(declared.shape))
+            })?;
             cursor.expect("->")?;
-            Ok(Some(Signature { parameters, result: cursor.shape()? }))
-        })
+            let result = cursor.declared()?;
+            let signature = Signature { parameters, result: result.shape.clone() };
+            Ok(Some(Interface { signature, result: Some(result) }))
+        })?;
+        attributes.finish("HloModule", &[inert::OF_MODULES]).map(|()| layout)
     }
 
     /// A named computation, or bare instructions up to the end of the text.
-    fn computation(&mut self, cursor: &mut Cursor<'a>) -> Result<(ComputationId, Signature)> {
+    fn computation(&mut self, cursor: &mut Cursor<'a>) -> Result<(ComputationId, Interface)> {
         let start = *cursor;
         let is_root = cursor.eat_keyword("ROOT");
         let name = cursor.name()?;
@@ -152,14 +168,14 @@ impl<'a> Parser<'a> {
             cursor.items(")", |cursor| {
                 cursor.name()?;
                 cursor.expect(":")?;
-                cursor.shape().map(drop)
+                cursor.declared().map(drop)
             })?;
             cursor.expect("->")?;
-            cursor.shape()?;
+            cursor.declared()?;
         }
         cursor.expect("{")?;
         let (id, declared) = self.instructions(cursor, name, Some(b'}'))?;
-        Attributes::after_commas(cursor)?;
+        Attributes::after_commas(cursor)?.finish("computation", &[inert::OF_COMPUTATIONS])?;
         if self.computations.insert(name, id).is_some() {
             return Err(start.fail(format!("computation `{name}` is defined twice")));
         }
@@ -172,21 +188,24 @@ impl<'a> Parser<'a> {
         cursor: &mut Cursor<'a>,
         name: &str,
         close: Option<u8>,
-    ) -> Result<(ComputationId, Signature)> {
+    ) -> Result<(ComputationId, Interface)> {
         let start = *cursor;
         let mut scope = Scope {
             computation: Computation::new(name),
             names: FxHashMap::default(),
             layouts: FxHashMap::default(),
         };
-        let mut root = None;
+        let (mut root, mut result) = (None, None);
         while cursor.peek() != close {
             if cursor.peek().is_none() {
                 return Err(cursor.expected("`}`"));
             }
             let at = *cursor;
             let is_root = cursor.eat_keyword("ROOT");
-            let id = self.instruction(cursor, &mut scope)?;
+            let (id, declared) = self.instruction(cursor, &mut scope)?;
+            if root.is_none() {
+                result = declared;
+            }
             if is_root && root.replace(id).is_some() {
                 return Err(at.fail("a computation has only one ROOT"));
             }
@@ -201,18 +220,22 @@ impl<'a> Parser<'a> {
             .iter()
             .map(|&id| scope.declared_shape(id).clone())
             .collect();
-        let declared = Signature {
+        let signature = Signature {
             parameters,
             result: scope.declared_shape(scope.computation.root()).clone(),
         };
-        Ok((self.module.push(scope.computation), declared))
+        Ok((self.module.push(scope.computation), Interface { signature, result }))
     }
 
-    fn instruction(&mut self, cursor: &mut Cursor<'a>, scope: &mut Scope<'a>) -> Result<InstrId> {
+    fn instruction(
+        &mut self,
+        cursor: &mut Cursor<'a>,
+        scope: &mut Scope<'a>,
+    ) -> Result<(InstrId, Option<Declared>)> {
         let start = *cursor;
         let name = cursor.name()?;
         cursor.expect("=")?;
-        let declared = cursor.at_shape().then(|| cursor.shape()).transpose()?;
+        let declared = cursor.at_shape().then(|| cursor.declared()).transpose()?;
         let opcode_at = *cursor;
         let mut head = Head {
             opcode: cursor.name()?,
@@ -226,7 +249,9 @@ impl<'a> Parser<'a> {
         match head.opcode {
             "parameter" => index = Some(cursor.size()?),
             "constant" => literal = Some(cursor.literal(head.shape()?)?),
-            _ => cursor.items(")", |cursor| operand(cursor, scope).map(|id| operands.push(id)))?,
+            _ => cursor.items(")", |cursor| {
+                operand(cursor, &mut self.module, scope).map(|id| operands.push(id))
+            })?,
         }
         if index.is_some() || literal.is_some() {
             cursor.expect(")")?;
@@ -236,13 +261,16 @@ impl<'a> Parser<'a> {
         head.operand_type = first.as_ref().map(ArrayShape::element_type);
 
         let op = match (head.opcode, index) {
-            (_, Some(index)) => Op::Parameter { index, shape: head.shape()?.to_row_major() },
-            ("constant" | "bitcast", _) => Op::Copy,
+            (_, Some(index)) => {
+                ReadOp::Plain(Op::Parameter { index, shape: head.shape()?.to_row_major() })
+            }
+            ("constant" | "bitcast", _) => ReadOp::Plain(Op::Copy),
             _ => self.op(&head, &attributes)?,
         };
         let source = attributes
             .find("metadata")
             .map_or(Ok(None), |metadata| self.frames.source(metadata))?;
+        attributes.finish(head.opcode, &[inert::OF_INSTRUCTIONS, inert::of_opcode(head.opcode)])?;
         let mut emitter = Emitter::new(&mut self.module, &mut scope.computation);
         emitter.metadata = Metadata { name: Some(name.into()), source };
         let id = match (literal, first) {
@@ -251,26 +279,26 @@ impl<'a> Parser<'a> {
                 // The copy gives the result an id of its own, to hang its layout on.
                 emitter
                     .bitcast(operands[0], &from, head.array(&[])?)
-                    .and_then(|moved| emitter.add(op, &[moved]))
+                    .and_then(|moved| emitter.add(Op::Copy, &[moved]))
             }
-            _ => emitter.add(op, &operands),
+            _ => op.emit(&mut emitter, &operands, declared.as_ref()),
         };
         let id = id.map_err(|error| opcode_at.fail(error))?;
 
-        if let Some(declared) = declared {
+        if let Some(declared) = &declared {
             let inferred = &scope.computation[id].shape;
-            if !declared.is_compatible(inferred) {
+            if !declared.shape.is_compatible(inferred) {
                 let found = format!("its operands and attributes give {inferred}");
                 return Err(start.fail(format!("`{name}` is declared as {declared}, but {found}")));
             }
-            if !declared.is_row_major() {
-                scope.layouts.insert(id, declared);
+            if !declared.shape.is_row_major() {
+                scope.layouts.insert(id, declared.shape.clone());
             }
         }
         if scope.names.insert(name, id).is_some() {
             return Err(start.fail(format!("instruction `{name}` is defined twice")));
         }
-        Ok(id)
+        Ok((id, declared))
     }
 
     /// The name of an earlier computation, or one written in place.
@@ -293,17 +321,28 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// An operand's name, which its shape may precede.
-fn operand<'a>(cursor: &mut Cursor<'a>, scope: &Scope<'a>) -> Result<InstrId> {
+/// An operand's name, which its shape may precede. Newer text has `tuple#1` in place of a `get-tuple-element`.
+fn operand<'a>(
+    cursor: &mut Cursor<'a>,
+    module: &mut Module,
+    scope: &mut Scope<'a>,
+) -> Result<InstrId> {
     let start = *cursor;
-    let declared = cursor.at_shape().then(|| cursor.shape()).transpose()?;
+    let declared = cursor.at_shape().then(|| cursor.declared()).transpose()?;
     let name = cursor.name()?;
-    let id = *scope
+    let mut id = *scope
         .names
         .get(name)
         .ok_or_else(|| start.fail(format!("instruction `{name}` is not defined before this")))?;
+    while cursor.eat("#") {
+        let (tuple, index) = (id, cursor.size()?);
+        let element = Emitter::new(module, &mut scope.computation).element(tuple, index);
+        id = element.map_err(|error| start.fail(error))?;
+        let layout = scope.layouts.get(&tuple).and_then(|shape| shape.subshape(&[index])).cloned();
+        scope.layouts.extend(layout.map(|layout| (id, layout)));
+    }
     match (declared, &scope.computation[id].shape) {
-        (Some(declared), actual) if !declared.is_compatible(actual) => {
+        (Some(declared), actual) if !declared.shape.is_compatible(actual) => {
             Err(start.fail(format!("`{name}` is {actual}, not {declared}")))
         }
         _ => Ok(id),

@@ -5,19 +5,20 @@ use std::sync::Arc;
 use super::Parser;
 use super::attributes::Attributes;
 use super::cursor::{Cursor, Result};
+use crate::interchange::{API_VERSIONS, Convention, Declared, DotAlgorithm, Function, ReadOp};
 use crate::*;
 
 /// What the text says of an instruction before its attributes.
 pub(super) struct Head<'a, 's> {
     pub opcode: &'a str,
     pub opcode_at: Cursor<'a>,
-    pub declared: Option<&'s Shape>,
+    pub declared: Option<&'s Declared>,
     pub operand_type: Option<ElementType>,
 }
 
 impl Head<'_, '_> {
     pub fn shape(&self) -> Result<&Shape> {
-        self.declared.ok_or_else(|| {
+        self.declared.map(|declared| &declared.shape).ok_or_else(|| {
             self.opcode_at.fail(format!("{} needs its shape written before it", self.opcode))
         })
     }
@@ -39,7 +40,27 @@ impl Head<'_, '_> {
 }
 
 impl<'a> Parser<'a> {
-    pub(super) fn op(&mut self, head: &Head<'a, '_>, attributes: &Attributes<'a>) -> Result<Op> {
+    pub(super) fn op(
+        &mut self,
+        head: &Head<'a, '_>,
+        attributes: &Attributes<'a>,
+    ) -> Result<ReadOp> {
+        Ok(match head.opcode {
+            "custom-call" => custom_call(head, attributes)?,
+            "set-dimension-size" => ReadOp::SetDimensionSize(attributes.dimension()?),
+            "dynamic-reshape" => ReadOp::DynamicReshape,
+            "rng-get-and-update-state" => ReadOp::RngState(attributes.get("delta")?.size()? as u64),
+            "dot" | "convolution" if let Some(algorithm) = algorithm(attributes)? => {
+                ReadOp::Product(self.plain_op(head, attributes)?, algorithm)
+            }
+            opcode if let Some(function) = Function::from_name(opcode) => {
+                ReadOp::Function(function)
+            }
+            _ => ReadOp::Plain(self.plain_op(head, attributes)?),
+        })
+    }
+
+    fn plain_op(&mut self, head: &Head<'a, '_>, attributes: &Attributes<'a>) -> Result<Op> {
         let get = |key| attributes.get(key);
         let sizes = |key| attributes.get(key)?.sizes();
         let optional_sizes = |key| attributes.sizes_or_none(key);
@@ -53,13 +74,7 @@ impl<'a> Parser<'a> {
             "compare" => Op::Compare(Comparison {
                 direction: get("direction")?
                     .choice("a direction such as `LT`", Direction::from_name)?,
-                total_order: attributes.or("type", false, |cursor| {
-                    cursor.choice("a comparison type", |name| {
-                        ["FLOAT", "SIGNED", "UNSIGNED", "TOTALORDER"]
-                            .contains(&name)
-                            .then_some(name == "TOTALORDER")
-                    })
-                })?,
+                total_order: is_total_order(attributes)?,
             }),
             "equal-to" => Op::Compare(Direction::Eq.into()),
             "not-equal-to" => Op::Compare(Direction::Ne.into()),
@@ -175,18 +190,6 @@ impl<'a> Parser<'a> {
                     smallvec::smallvec![callee("true_computation")?, callee("false_computation")?]
                 }
             }),
-            "custom-call" => Op::CustomCall(Arc::new(CustomCall {
-                target: get("custom_call_target")?.string()?,
-                shape: head.shape()?.to_row_major(),
-                backend_config: attributes.or("backend_config", Vec::new(), |cursor| {
-                    if cursor.peek() == Some(b'"') {
-                        cursor.bytes()
-                    } else {
-                        cursor.value().map(Vec::from)
-                    }
-                })?,
-                has_side_effect: attributes.flag("custom_call_has_side_effect")?,
-            })),
             "after-all" => Op::AfterAll,
             "add-dependency" => Op::AddDependency,
             "opt-barrier" => Op::OptimizationBarrier,
@@ -211,14 +214,12 @@ impl<'a> Parser<'a> {
             "collective-permute" => Op::Collective(Collective::Permute {
                 to_self: get("source_target_pairs")?.sole_replica()?,
             }),
+            "collective-broadcast" if attributes.flag("has_dynamic_root")? => {
+                return Err(get("has_dynamic_root")?.fail("`has_dynamic_root` is not supported"));
+            }
             "collective-broadcast" => Op::Collective(Collective::Broadcast),
             "replica-id" => Op::ReplicaId,
             "partition-id" => Op::PartitionId,
-            opcode @ ("set-dimension-size" | "dynamic-reshape") => {
-                return Err(head
-                    .opcode_at
-                    .fail(format!("{opcode}: dynamic shapes are not supported")));
-            }
             opcode => {
                 if let Some(op) = BinaryOp::from_name(opcode) {
                     Op::Binary(op)
@@ -240,4 +241,66 @@ impl<'a> Parser<'a> {
             }
         })
     }
+}
+
+/// Newer text has `order`, and older text `type`.
+fn is_total_order(attributes: &Attributes<'_>) -> Result<bool> {
+    let by_order = attributes.or("order", false, |cursor| {
+        cursor.choice("`TOTAL` or `PARTIAL`", |name| match name {
+            "TOTAL" | "TOTALORDER" => Some(true),
+            "PARTIAL" | "PARTIALORDER" => Some(false),
+            _ => None,
+        })
+    })?;
+    let by_type = attributes.or("type", false, |cursor| {
+        cursor.choice("a comparison type", |name| match name {
+            "TOTALORDER" => Some(true),
+            "FLOAT" | "SIGNED" | "UNSIGNED" => Some(false),
+            _ => None,
+        })
+    })?;
+    Ok(by_order || by_type)
+}
+
+fn algorithm(attributes: &Attributes<'_>) -> Result<Option<DotAlgorithm>> {
+    attributes.or("algorithm", None, |cursor| {
+        let (start, name) = (*cursor, cursor.name()?);
+        match DotAlgorithm::from_name(&name.to_ascii_lowercase()) {
+            None if name != "unset" => {
+                Err(start.fail(format!("algorithm `{name:.60}` is not supported")))
+            }
+            algorithm => Ok(algorithm),
+        }
+    })
+}
+
+fn custom_call(head: &Head<'_, '_>, attributes: &Attributes<'_>) -> Result<ReadOp> {
+    // It was called `opaque` at first.
+    let config_key = if attributes.find("opaque").is_some() { "opaque" } else { "backend_config" };
+    let call = CustomCall {
+        target: attributes.get("custom_call_target")?.string()?,
+        shape: head.shape()?.to_row_major(),
+        backend_config: attributes.or(config_key, Vec::new(), |cursor| {
+            if cursor.peek() == Some(b'"') { cursor.bytes() } else { cursor.value().map(Vec::from) }
+        })?,
+        has_side_effect: attributes.flag("custom_call_has_side_effect")?,
+    };
+    if call.target == "TopK" {
+        // XLA makes this call only of a sort whose comparator is "greater than".
+        attributes.find("called_computations").or(attributes.find("to_apply"));
+    }
+    let operands = attributes.or("operand_layout_constraints", None, |cursor| {
+        cursor.braced(|cursor| Ok(cursor.declared()?.shape)).map(Some)
+    })?;
+    let convention = Convention {
+        api_version: attributes.or("api_version", 0, |cursor| {
+            cursor.choice("an API version", |name| {
+                API_VERSIONS.iter().position(|known| *known == name)
+            })
+        })?,
+        layouts: operands.zip(Some(head.shape()?.clone())),
+        aliases: attributes
+            .or("output_to_operand_aliasing", Vec::new(), |cursor| cursor.braced(Cursor::alias))?,
+    };
+    Ok(ReadOp::CustomCall(Arc::new(call), convention))
 }

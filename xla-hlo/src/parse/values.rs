@@ -5,6 +5,7 @@ use xla_shape::limits::MAX_TUPLE_DEPTH;
 use xla_shape::{ArrayShape, Dims, ElementKind, ElementType, Layout, Shape, ShapeError};
 
 use super::cursor::{Cursor, Result};
+use crate::interchange::Declared;
 
 const ELIDED: &str = "this constant's values were left out of the text; export the module with them: dump it with \
     XLA_FLAGS=--xla_dump_large_constants=true, print it with the option print_large_constants, or save it as a proto or as StableHLO";
@@ -20,11 +21,20 @@ impl Cursor<'_> {
         self.peek() == Some(b'(') || self.at_array_shape()
     }
 
+    /// A shape that has no bounded dynamic dimension.
     pub(super) fn shape(&mut self) -> Result<Shape> {
+        let start = *self;
+        match self.declared()? {
+            declared if declared.bounded.is_empty() => Ok(declared.shape),
+            _ => Err(start.fail("dynamic shapes are not supported here")),
+        }
+    }
+
+    pub(super) fn declared(&mut self) -> Result<Declared> {
         self.nested_shape(0)
     }
 
-    fn nested_shape(&mut self, depth: usize) -> Result<Shape> {
+    fn nested_shape(&mut self, depth: usize) -> Result<Declared> {
         let start = *self;
         if self.eat("(") {
             if depth == MAX_TUPLE_DEPTH {
@@ -34,26 +44,28 @@ impl Cursor<'_> {
             self.items(")", |cursor| {
                 cursor.nested_shape(depth + 1).map(|element| elements.push(element))
             })?;
-            return Shape::tuple(elements).map_err(|error| start.fail(error));
+            return Declared::tuple(&elements).map_err(|error| start.fail(error));
         }
         if self.eat("token[]") {
-            return Ok(Shape::Token);
+            return Ok(Shape::Token.into());
         }
         let ty = self.choice("a supported element type", ElementType::from_name)?;
-        let mut dims = Dims::new();
+        let (mut dims, mut bounded) = (Dims::new(), Dims::new());
         self.expect("[")?;
-        self.items("]", |cursor| match cursor.peek() {
-            Some(b'<' | b'?') => Err(cursor.fail("dynamic shapes are not supported")),
-            _ => cursor.size().map(|size| dims.push(size)),
+        self.items("]", |cursor| {
+            if cursor.peek() == Some(b'?') {
+                return Err(cursor.fail("dynamic shapes are not supported without a bound"));
+            }
+            bounded.extend(cursor.eat("<=").then_some(dims.len()));
+            cursor.size().map(|size| dims.push(size))
         })?;
-        let shape = ArrayShape::new(ty, &dims).map_err(|error| start.fail(error))?;
-        match self.layout(dims.len()) {
-            Some(order) if !order.iter().copied().eq((0..dims.len()).rev()) => Layout::new(&order)
-                .and_then(|layout| shape.with_layout(layout))
-                .map(Shape::from)
-                .map_err(|error| start.fail(error)),
-            _ => Ok(shape.into()),
+        let mut shape = ArrayShape::new(ty, &dims);
+        if let Some(order) = self.layout(dims.len())
+            && !order.iter().copied().eq((0..dims.len()).rev())
+        {
+            shape = shape.and_then(|shape| shape.with_layout(Layout::new(&order)?));
         }
+        Ok(Declared::array(shape.map_err(|error| start.fail(error))?, &bounded))
     }
 
     /// The minor-to-major order, if a layout follows. Braces after a shape may also open a body or a literal.
