@@ -1,9 +1,8 @@
 //! From a module to `HloModuleProto`.
 
 use prost::Message;
-use xla_hlo::{
-    Collective, Computation, ComputationId, Instr, InstrId, Module, Op, Shape, Signature, Window,
-};
+use xla_hlo::interchange::{Convention, Declared, Written};
+use xla_hlo::{Collective, ComputationId, Instr, InstrId, Module, Op, Shape, Window};
 
 use crate::import::{COMPUTATIONS, INSTRUCTIONS, LITERAL};
 use crate::messages::hlo_input_output_alias_proto::{AliasEntryProto, Kind};
@@ -16,6 +15,9 @@ use crate::{encode_literal, shape};
 
 /// An `HloModuleProto` in today's form, for a module that has been verified.
 pub fn encode_module(module: &Module) -> Vec<u8> {
+    let written = Written::new(module);
+    let module = &written.module;
+    let (names, instruction_names) = (module.computation_names(), module.all_instruction_names());
     let aliases = module.input_output_alias.iter().map(|alias| AliasEntryProto {
         output_shape_index: signed(&alias.output),
         parameter_number: alias.parameter as i64,
@@ -24,16 +26,20 @@ pub fn encode_module(module: &Module) -> Vec<u8> {
     });
     let head = HloModuleProto {
         name: module.name.to_string(),
-        entry_computation_name: computation_name(module.entry_id(), module.entry()),
+        entry_computation_name: names[module.entry_id().index()].clone(),
         entry_computation_id: computation_id(module.entry_id()),
-        host_program_shape: Some(program_shape(&module.signature())),
+        host_program_shape: Some(program_shape(&module.signature().parameters, &written.result())),
         input_output_alias: Some(HloInputOutputAliasProto { entries: aliases.collect() }),
         ..HloModuleProto::default()
     };
     let mut message = head.encode_to_vec();
     let mut first_id = 1;
-    for (id, computation) in module.iter() {
-        put_field(&mut message, COMPUTATIONS, &encode_computation(id, computation, first_id));
+    for (((id, computation), name), names) in module.iter().zip(names).zip(instruction_names) {
+        put_field(
+            &mut message,
+            COMPUTATIONS,
+            &encode_computation(&written, id, name, names, first_id),
+        );
         first_id += computation.len() as i64;
     }
     message
@@ -43,56 +49,58 @@ fn computation_id(id: ComputationId) -> i64 {
     id.index() as i64 + 1
 }
 
-fn computation_name(id: ComputationId, computation: &Computation) -> String {
-    unique_name(&computation.name, computation_id(id))
-}
-
-/// XLA wants names that differ. The number of an earlier export is replaced, so that names do not grow.
-fn unique_name(name: &str, id: i64) -> String {
-    let stem = name
-        .rsplit_once('.')
-        .filter(|(_, suffix)| suffix.parse::<u64>().is_ok())
-        .map_or(name, |(stem, _)| stem);
-    format!("{stem}.{id}")
-}
-
-fn program_shape(signature: &Signature) -> ProgramShapeProto {
+fn program_shape(parameters: &[Shape], result: &Declared) -> ProgramShapeProto {
     ProgramShapeProto {
-        parameters: signature.parameters.iter().map(shape::export).collect(),
-        result: Some(shape::export(&signature.result)),
-        parameter_names: (0..signature.parameters.len()).map(|index| format!("p{index}")).collect(),
+        parameters: parameters.iter().map(shape::export).collect(),
+        result: Some(shape::export_declared(result)),
+        parameter_names: (0..parameters.len()).map(|index| format!("p{index}")).collect(),
     }
 }
 
 /// Instruction ids run on from `first_id`, as older readers want them to differ across the module.
-fn encode_computation(id: ComputationId, computation: &Computation, first_id: i64) -> Vec<u8> {
+fn encode_computation(
+    written: &Written,
+    owner: ComputationId,
+    name: String,
+    instruction_names: Vec<String>,
+    first_id: i64,
+) -> Vec<u8> {
+    let computation = &written.module[owner];
     let instr_id = |id: InstrId| first_id + id.index() as i64;
+    let declared =
+        |id| written.declared(owner, id).unwrap_or_else(|| computation[id].shape.clone().into());
     let head = HloComputationProto {
-        name: computation_name(id, computation),
-        program_shape: Some(program_shape(&computation.signature())),
-        id: computation_id(id),
+        name,
+        program_shape: Some(program_shape(
+            &computation.signature().parameters,
+            &declared(computation.root()),
+        )),
+        id: computation_id(owner),
         root_id: instr_id(computation.root()),
     };
     let mut message = head.encode_to_vec();
-    for (id, instr) in computation.iter() {
+    for ((id, instr), name) in computation.iter().zip(instruction_names) {
         let mut proto = HloInstructionProto {
-            name: unique_name(
-                instr.metadata.name.as_deref().unwrap_or(instr.op.name()),
-                instr_id(id),
-            ),
-            opcode: instr.op.name().to_owned(),
-            shape: Some(shape::export(&instr.shape)),
+            name,
+            opcode: Written::opcode(instr).to_owned(),
+            shape: Some(shape::export_declared(&declared(id))),
             metadata: metadata(instr),
             id: instr_id(id),
             operand_ids: instr.operands.iter().copied().map(instr_id).collect(),
             called_computation_ids: instr.op.callees().into_iter().map(computation_id).collect(),
             ..HloInstructionProto::default()
         };
-        set_attributes(
-            &mut proto,
-            &instr.op,
-            instr.operands.first().map(|&first| &computation[first].shape),
-        );
+        match Written::rng_delta(instr) {
+            Some(delta) => proto.delta = delta as i64,
+            None => set_attributes(
+                &mut proto,
+                &instr.op,
+                instr.operands.first().map(|&first| &computation[first].shape),
+            ),
+        }
+        if let Some(convention) = written.convention(owner, id) {
+            set_convention(&mut proto, convention);
+        }
         let mut encoded = proto.encode_to_vec();
         if let Op::Constant(literal) = &instr.op {
             put_field(&mut encoded, LITERAL, &encode_literal(literal));
@@ -100,6 +108,20 @@ fn encode_computation(id: ComputationId, computation: &Computation, first_id: i6
         put_field(&mut message, INSTRUCTIONS, &encoded);
     }
     message
+}
+
+fn set_convention(proto: &mut HloInstructionProto, convention: &Convention) {
+    proto.custom_call_api_version = convention.api_version.max(1) as i32;
+    if let Some((operands, _)) = &convention.layouts {
+        proto.constrain_layout = true;
+        proto.operand_shapes_with_layout = operands.iter().map(shape::export).collect();
+    }
+    let aliases = convention.aliases.iter().map(|alias| OutputOperandAliasing {
+        output_shape_index: signed(&alias.output),
+        operand_index: alias.parameter as i64,
+        operand_shape_index: signed(&alias.parameter_index),
+    });
+    proto.output_operand_aliasing = aliases.collect();
 }
 
 fn metadata(instr: &Instr) -> Option<OpMetadata> {
@@ -262,6 +284,7 @@ fn set_attributes(proto: &mut HloInstructionProto, op: &Op, first_operand: Optio
             proto.custom_call_target = call.target.clone();
             proto.backend_config = call.backend_config.clone();
             proto.custom_call_has_side_effect = call.has_side_effect;
+            proto.custom_call_api_version = 1;
         }
         Op::Outfeed => proto.outfeed_shape = first_operand.map(shape::export),
         Op::Collective(Collective::Permute { to_self }) => {

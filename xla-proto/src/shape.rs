@@ -1,6 +1,7 @@
 //! `ShapeProto` and `LayoutProto`.
 
 use prost::Message;
+use xla_hlo::interchange::Declared;
 use xla_hlo::{ArrayShape, ElementType, Layout, Shape};
 
 use crate::error::{Result, fail};
@@ -52,7 +53,7 @@ pub(crate) fn export(shape: &Shape) -> ShapeProto {
                 layout: Some(LayoutProto {
                     minor_to_major,
                     format: Format::Dense.into(),
-                    tiles: Vec::new(),
+                    ..LayoutProto::default()
                 }),
                 is_dynamic_dimension: vec![false; array.rank()],
                 ..of_type(PrimitiveType::from_str_name(&name).expect("XLA has every element type"))
@@ -61,13 +62,30 @@ pub(crate) fn export(shape: &Shape) -> ShapeProto {
     }
 }
 
+pub(crate) fn export_declared(declared: &Declared) -> ShapeProto {
+    let mut proto = export(&declared.shape);
+    for (index, dimension) in declared.bounded.iter() {
+        let array =
+            index.iter().fold(&mut proto, |tuple, &element| &mut tuple.tuple_shapes[element]);
+        array.is_dynamic_dimension[*dimension] = true;
+    }
+    proto
+}
+
+/// A shape that has no dynamic dimension.
 pub(crate) fn import(proto: &ShapeProto) -> Result<Shape> {
+    match import_declared(proto)? {
+        declared if declared.bounded.is_empty() => Ok(declared.shape),
+        _ => fail!("dynamic shapes are not supported here"),
+    }
+}
+
+pub(crate) fn import_declared(proto: &ShapeProto) -> Result<Declared> {
     let name = match PrimitiveType::try_from(proto.element_type) {
-        Ok(PrimitiveType::Token) => return Ok(Shape::Token),
+        Ok(PrimitiveType::Token) => return Ok(Shape::Token.into()),
         Ok(PrimitiveType::Tuple) => {
-            return Ok(Shape::tuple(
-                proto.tuple_shapes.iter().map(import).collect::<Result<Vec<_>>>()?,
-            )?);
+            let elements = proto.tuple_shapes.iter().map(import_declared);
+            return Ok(Declared::tuple(&elements.collect::<Result<Vec<_>>>()?)?);
         }
         Ok(PrimitiveType::Invalid) => fail!("a shape is missing, or has no element type"),
         Ok(ty) => ty.as_str_name(),
@@ -76,14 +94,16 @@ pub(crate) fn import(proto: &ShapeProto) -> Result<Shape> {
     let Some(&ty) = ElementType::ALL.iter().find(|ty| ty.name().eq_ignore_ascii_case(name)) else {
         fail!("element type {name} is not supported")
     };
-    if proto.is_dynamic_dimension.contains(&true) {
-        fail!("dynamic shapes are not supported");
+    let is_dynamic = |&dimension: &usize| proto.is_dynamic_dimension.get(dimension) == Some(&true);
+    let bounded: Vec<_> = (0..proto.dimensions.len()).filter(is_dynamic).collect();
+    if bounded.iter().any(|&dimension| proto.dimensions[dimension] < 0) {
+        fail!("dynamic shapes are not supported without a bound");
     }
-    let array = ArrayShape::new(ty, &wire::sizes(&proto.dimensions)?)?;
-    Ok(match order(proto) {
-        Some(layout) => array.with_layout(import_layout(layout)?)?.into(),
-        None => array.into(),
-    })
+    let mut array = ArrayShape::new(ty, &wire::sizes(&proto.dimensions)?)?;
+    if let Some(layout) = order(proto) {
+        array = array.with_layout(import_layout(layout)?)?;
+    }
+    Ok(Declared::array(array, &bounded))
 }
 
 /// The layout, unless it is absent or blank.
@@ -95,7 +115,7 @@ fn order(proto: &ShapeProto) -> Option<&LayoutProto> {
 }
 
 fn import_layout(proto: &LayoutProto) -> Result<Layout> {
-    if proto.format() == Format::Sparse {
+    if proto.format() == Format::Sparse || proto.dim_level_types.iter().any(|&kind| kind != 0) {
         fail!("sparse layouts are not supported");
     }
     if !proto.tiles.is_empty() {

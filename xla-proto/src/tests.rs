@@ -216,3 +216,46 @@ fn the_forms_of_2018_are_upgraded() {
         second
     );
 }
+
+/// The module of `text`, with a field added to its last instruction.
+fn with_field(text: &str, number: u32, payload: &[u8]) -> Result<Module, DecodeError> {
+    fn to_last(message: &[u8], path: &[u32], field: &[u8]) -> Vec<u8> {
+        let Some((&number, inner)) = path.split_first() else { return [message, field].concat() };
+        let last = crate::wire::payloads(message, number).last().unwrap().unwrap();
+        let mut header = Vec::new();
+        crate::wire::put_header(&mut header, number, last.len());
+        let mut changed = message[..message.len() - header.len() - last.len()].to_vec();
+        put_field(&mut changed, number, &to_last(last, inner, field));
+        changed
+    }
+    let mut field = Vec::new();
+    put_field(&mut field, number, payload);
+    decode_module(&to_last(&encode_module(&parse(text).unwrap()), &[3, 2], &field))
+}
+
+#[test]
+fn newer_fields_that_change_a_result_are_followed_or_refused() {
+    let x = "x = f32[2] parameter(0)\n y =";
+    let (less, dot) = (format!("{x} compare(x, x), direction=LT"), format!("{x} dot(x, x)"));
+    let call = format!("{x} f32[] custom-call(x), custom_call_target=\"f\"");
+    for (text, number, payload, attribute) in [
+        (&less, 102, &b"TOTAL"[..], "order=TOTAL"),
+        (&less, 102, b"PARTIAL", "order=PARTIAL"),
+        (&dot, 51, &[0x10, 13], "algorithm=dot_bf16_bf16_f32_x9"),
+        (&call, 99, &[0x0a, 1, b'c'], "backend_config=\"c\""),
+    ] {
+        assert_eq!(
+            with_field(text, number, payload).unwrap(),
+            parse(&format!("{text}, {attribute}")).unwrap()
+        );
+    }
+    for (text, number, payload, reason) in [
+        (&less, 102, &b"WEAK"[..], "`WEAK` is not known"),
+        (&dot, 51, &[0x10, 14], "ALG_DOT_BF16_BF16_FP8X3 is not supported"),
+        (&dot, 98, &[0x0a, 0], "`sparsity_config` is not supported"),
+        (&call, 99, &[0x10, 0], "no payload 0"),
+    ] {
+        let message = with_field(text, number, payload).unwrap_err().to_string();
+        assert!(message.contains(reason), "{message}");
+    }
+}

@@ -1,16 +1,19 @@
 //! From `HloModuleProto` to a module.
 
+mod extended;
 mod legacy;
 mod ops;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use xla_hlo::interchange::{Declared, lower_bounded_sizes};
 use xla_hlo::{
     Alias, Computation, ComputationId, Emitter, InstrId, Metadata, Module, Op, Operands, Shape,
     Signature, Source,
 };
 
+use self::extended::Payloads;
 use crate::error::{Result, fail};
 use crate::messages::{
     HloComputationProto, HloInstructionProto, HloModuleProto, OpMetadata, ProgramShapeProto,
@@ -26,11 +29,19 @@ pub(crate) const LITERAL: u32 = 8;
 const MAX_FILE_NAME: usize = 512;
 
 /// Reads and verifies an `HloModuleProto`, of today or of 2018.
+///
+/// It may be inside an `HloProto` or an `HloSnapshot`, as in the files that XLA dumps.
 pub fn decode_module(message: &[u8]) -> Result<Module> {
+    let message = unwrap_dump(message);
     let proto: HloModuleProto = wire::decode(message, &[COMPUTATIONS])?;
     let frames = proto.stack_frame_index.unwrap_or_default();
-    let mut importer =
-        Importer { module: Module::new(proto.name), computations: HashMap::default(), frames };
+    let payloads = Payloads { stored: proto.payloads, copied_bytes: 0 };
+    let mut importer = Importer {
+        module: Module::new(proto.name),
+        computations: HashMap::default(),
+        frames,
+        payloads,
+    };
     let (mut by_id, mut by_name) = (None, None);
     for message in wire::payloads(message, COMPUTATIONS) {
         let message = message?;
@@ -51,8 +62,9 @@ pub fn decode_module(message: &[u8]) -> Result<Module> {
     if entry != module.entry_id() {
         module = module.with_entry(entry);
     }
-    let signature = proto.host_program_shape.as_ref().map_or(Ok(declared), import_signature)?;
-    module.set_signature(signature);
+    let (parameters, result) =
+        proto.host_program_shape.as_ref().map_or(Ok(declared), import_interface)?;
+    module.set_signature(Signature { parameters, result: result.shape.clone() });
     for alias in proto.input_output_alias.iter().flat_map(|aliases| &aliases.entries) {
         module.input_output_alias.push(Alias {
             output: wire::sizes(&alias.output_shape_index)?[..].into(),
@@ -61,25 +73,37 @@ pub fn decode_module(message: &[u8]) -> Result<Module> {
         });
     }
     xla_hlo::verify(&module)?;
-    Ok(module)
+    Ok(lower_bounded_sizes(module, Some(&result))?)
 }
 
-fn import_signature(proto: &ProgramShapeProto) -> Result<Signature> {
+/// Each of XLA's wrappers has what it wraps as field 1, where a module has its name.
+fn unwrap_dump(message: &[u8]) -> &[u8] {
+    const ENTRY_NAME: u32 = 2;
+    let has =
+        |message, number| wire::payloads(message, number).next().is_some_and(|field| field.is_ok());
+    let first_field = |&message: &_| wire::payloads(message, 1).next()?.ok();
+    let mut inside = std::iter::successors(Some(message), first_field).skip(1).take(2);
+    inside.find(|&inner| has(inner, ENTRY_NAME) && has(inner, COMPUTATIONS)).unwrap_or(message)
+}
+
+/// The shapes that a computation's parameters and result are declared with, layouts and all.
+type Interface = (Vec<Shape>, Declared);
+
+fn import_interface(proto: &ProgramShapeProto) -> Result<Interface> {
     let Some(result) = &proto.result else { fail!("the module's program shape has no result") };
-    Ok(Signature {
-        parameters: proto.parameters.iter().map(shape::import).collect::<Result<_>>()?,
-        result: shape::import(result)?,
-    })
+    let parameters = proto.parameters.iter().map(|shape| Ok(shape::import_declared(shape)?.shape));
+    Ok((parameters.collect::<Result<_>>()?, shape::import_declared(result)?))
 }
 
 struct Importer {
     module: Module,
     computations: HashMap<i64, ComputationId>,
     frames: StackFrameIndexProto,
+    payloads: Payloads,
 }
 
 /// An instruction that has been read, and the shape that it was declared with, layouts and all.
-type Values = HashMap<i64, (InstrId, Shape)>;
+type Values = HashMap<i64, (InstrId, Declared)>;
 
 impl Importer {
     /// Pushes a computation, and returns it with its declared layouts.
@@ -87,7 +111,7 @@ impl Importer {
         &mut self,
         head: &HloComputationProto,
         message: &[u8],
-    ) -> Result<(ComputationId, Signature)> {
+    ) -> Result<(ComputationId, Interface)> {
         let mut computation = Computation::new(head.name.as_str());
         let (mut values, mut parameters) = (Values::default(), Vec::new());
         for message in wire::payloads(message, INSTRUCTIONS) {
@@ -96,7 +120,7 @@ impl Importer {
             let value = self.instruction(&proto, message, &values, &mut computation);
             let value = value.map_err(|error| error.within("instruction", &proto.name))?;
             if proto.opcode == "parameter" {
-                parameters.push((proto.parameter_number, value.1.clone()));
+                parameters.push((proto.parameter_number, value.1.shape.clone()));
             }
             if values.insert(proto.id, value).is_some() {
                 fail!("two instructions have the id {}", proto.id);
@@ -111,13 +135,7 @@ impl Importer {
         if self.computations.insert(head.id, id).is_some() {
             fail!("another computation has the same id, {}", head.id);
         }
-        Ok((
-            id,
-            Signature {
-                parameters: parameters.into_iter().map(|(_, shape)| shape).collect(),
-                result,
-            },
-        ))
+        Ok((id, (parameters.into_iter().map(|(_, shape)| shape).collect(), result)))
     }
 
     fn instruction(
@@ -126,7 +144,7 @@ impl Importer {
         message: &[u8],
         values: &Values,
         computation: &mut Computation,
-    ) -> Result<(InstrId, Shape)> {
+    ) -> Result<(InstrId, Declared)> {
         let undefined =
             |what, id| DecodeError::new(format_args!("{what} {id} is not defined before this"));
         let operands = proto
@@ -138,29 +156,36 @@ impl Importer {
             self.computations.get(id).copied().ok_or_else(|| undefined("computation", id))
         });
         let callees = callees.collect::<Result<Vec<_>>>()?;
-        let declared = shape::import(proto.shape.as_ref().unwrap_or(&Default::default()))?;
+        let declared = shape::import_declared(proto.shape.as_ref().unwrap_or(&Default::default()))?;
 
         let source = proto.metadata.as_ref().and_then(|metadata| self.source(metadata));
         let e = &mut Emitter::new(&mut self.module, computation);
         e.metadata =
             Metadata { name: (!proto.name.is_empty()).then(|| proto.name.as_str().into()), source };
-        let id = match (proto.opcode.as_str(), &operands[..]) {
-            ("constant", []) => {
-                let Some(literal) = wire::payloads(message, LITERAL).last() else {
-                    fail!("a constant has no literal")
-                };
-                e.constant(&decode_literal(literal?)?)?
-            }
-            ("bitcast", &[operand]) => match (&values[&proto.operand_ids[0]].1, &declared) {
-                (Shape::Array(from), Shape::Array(to)) => e.bitcast(operand, from, to)?,
-                _ => e.add(Op::Copy, &[operand])?,
-            },
-            _ => match legacy::upgrade(e, proto, &operands, &declared)? {
-                Some(upgraded) => upgraded,
-                None => e.add(ops::op(proto, &declared, &callees)?, &operands)?,
-            },
-        };
-        if !e.shape(id).is_compatible(&declared) {
+        let id =
+            match (proto.opcode.as_str(), &operands[..]) {
+                ("constant", []) => {
+                    let Some(literal) = wire::payloads(message, LITERAL).last() else {
+                        fail!("a constant has no literal")
+                    };
+                    e.constant(&decode_literal(literal?)?)?
+                }
+                ("custom-call", _) if wire::payloads(message, LITERAL).next().is_some() => {
+                    return extended::unsupported(proto, "literal");
+                }
+                ("bitcast", &[operand]) => {
+                    match (&values[&proto.operand_ids[0]].1.shape, &declared.shape) {
+                        (Shape::Array(from), Shape::Array(to)) => e.bitcast(operand, from, to)?,
+                        _ => e.add(Op::Copy, &[operand])?,
+                    }
+                }
+                _ => match legacy::upgrade(e, proto, &operands, &declared.shape)? {
+                    Some(upgraded) => upgraded,
+                    None => extended::op(proto, &declared.shape, &callees, &mut self.payloads)?
+                        .emit(e, &operands, Some(&declared))?,
+                },
+            };
+        if !e.shape(id).is_compatible(&declared.shape) {
             fail!(
                 "it is declared as {declared}, but its operands and attributes give {}",
                 e.shape(id)

@@ -41,7 +41,7 @@ pub(super) fn op(
         "compare" => Op::Compare(Comparison {
             direction: Direction::from_name(&proto.comparison_direction)
                 .ok_or_else(|| missing(opcode, "a direction"))?,
-            total_order: proto.comparison_type == "TOTALORDER",
+            total_order: is_total_order(proto)?,
         }),
         "select" => Op::Select,
         "clamp" => Op::Clamp,
@@ -141,12 +141,6 @@ pub(super) fn op(
         "map" => Op::Map(callee(0)?),
         "while" => Op::While { body: callee(0)?, condition: callee(1)? },
         "conditional" => Op::Conditional(callees.into()),
-        "custom-call" => Op::CustomCall(Arc::new(CustomCall {
-            target: proto.custom_call_target.clone(),
-            shape: declared.to_row_major(),
-            backend_config: [&proto.backend_config[..], &proto.custom_call_opaque].concat(),
-            has_side_effect: proto.custom_call_has_side_effect,
-        })),
         "after-all" => Op::AfterAll,
         "add-dependency" => Op::AddDependency,
         "opt-barrier" => Op::OptimizationBarrier,
@@ -191,6 +185,15 @@ fn missing(opcode: &str, what: &str) -> DecodeError {
     DecodeError::new(format_args!("{opcode} needs {what}"))
 }
 
+/// Newer modules have `comparison_order`, and older ones `comparison_type`.
+fn is_total_order(proto: &HloInstructionProto) -> Result<bool> {
+    match (proto.comparison_order.as_str(), proto.comparison_type.as_str()) {
+        ("TOTAL" | "TOTALORDER", _) | ("", "TOTALORDER") => Ok(true),
+        ("PARTIAL" | "PARTIALORDER", _) | ("", "" | "FLOAT" | "SIGNED" | "UNSIGNED") => Ok(false),
+        ("", other) | (other, _) => fail!("compare: the order `{other:.60}` is not known"),
+    }
+}
+
 fn check_one_replica(proto: &HloInstructionProto) -> Result<()> {
     let groups = proto
         .replica_groups
@@ -201,8 +204,10 @@ fn check_one_replica(proto: &HloInstructionProto) -> Result<()> {
         .iota_collective_device_list
         .iter()
         .flat_map(|list| [list.num_replica_groups, list.num_devices_per_group]);
+    let meshes = proto.mesh_axes_replica_group_list.iter().flat_map(|list| &list.mesh);
+    let axes = meshes.flat_map(|mesh| &mesh.axes).map(|axis| axis.size);
     if groups.flat_map(|group| group.replica_ids.iter().copied()).chain(pairs).any(|id| id != 0)
-        || iota.into_iter().any(|count| count > 1)
+        || iota.chain(axes).any(|count| count > 1)
     {
         fail!("{} names other replicas, but there is only one", proto.opcode);
     }
