@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use xla_hlo::{ArrayShape, Dims, ElementKind, ElementType, Literal, Scalar};
+use xla_literal::Bytes;
 
 /// What the targets and configurations of a program's custom calls may come to. Each call gets a copy of its own.
 pub(crate) const MAX_CUSTOM_CALL_BYTES: usize = 1 << 26;
@@ -12,7 +13,7 @@ pub(crate) const MAX_CUSTOM_CALL_BYTES: usize = 1 << 26;
 pub(crate) enum Attribute {
     /// A number or boolean, with its type.
     Number(Scalar, ElementType),
-    /// A string, a symbol, or the name of an enumeration's member.
+    /// A string, a symbol, or the name of a type or of an enumeration's member.
     Text(Arc<[u8]>),
     /// The items, and their [`depth`](Self::depth).
     List(Arc<[Attribute]>, usize),
@@ -39,11 +40,18 @@ pub(crate) struct Tensor {
 
 impl Dictionary {
     pub fn find(&self, key: &str) -> Option<&Attribute> {
-        self.entries
-            .iter()
-            .find(|(name, _)| **name == *key)
-            .map(|(_, value)| value)
-            .filter(|value| !matches!(value, Attribute::Absent))
+        self.entry(key).map(|(_, value)| value)
+    }
+
+    /// The value of `key`, and its position.
+    pub fn entry(&self, key: &str) -> Option<(usize, &Attribute)> {
+        let position = self.keys().position(|name| name == key)?;
+        Some((position, &self.entries[position].1))
+            .filter(|(_, value)| !matches!(value, Attribute::Absent))
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().map(|(key, _)| &**key)
     }
 
     pub fn insert(&mut self, key: &str, value: Attribute) {
@@ -57,6 +65,16 @@ impl Dictionary {
 }
 
 impl Tensor {
+    /// From bytes in MLIR's raw form that other tensors may have too.
+    pub fn from_shared(shape: ArrayShape, bytes: Bytes) -> Result<Self, String> {
+        if bytes.len() != shape.byte_size() {
+            return Self::from_raw(shape, &bytes);
+        }
+        let elements =
+            Literal::from_shared(shape.clone(), bytes).map_err(|error| error.to_string())?;
+        Ok(Self { shape, elements })
+    }
+
     /// From MLIR's raw form: little-endian elements, just one for a splat, and booleans packed from the low bit up.
     pub fn from_raw(shape: ArrayShape, raw: &[u8]) -> Result<Self, String> {
         let (ty, count) = (shape.element_type(), shape.element_count());
@@ -216,7 +234,7 @@ impl Attribute {
     }
 }
 
-fn type_name(ty: ElementType) -> String {
+pub(crate) fn type_name(ty: ElementType) -> String {
     match ty.kind() {
         ElementKind::Pred | ElementKind::Signed => format!("i{}", ty.bit_width()),
         ElementKind::Unsigned => format!("ui{}", ty.bit_width()),

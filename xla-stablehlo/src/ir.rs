@@ -1,8 +1,10 @@
 //! The tree of operations that both readers produce.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
-use xla_hlo::{Shape, Source};
+use xla_hlo::interchange::Declared;
+use xla_hlo::{ArrayShape, Dims, ElementType, Shape, Source};
 
 use crate::attribute::{Attribute, Dictionary};
 
@@ -26,9 +28,39 @@ pub(crate) type Result<T> = std::result::Result<T, Failure>;
 pub(crate) type ValueId = usize;
 
 /// A shape, or why the type has none. That is an error only if the translation needs the shape.
-pub(crate) type Type = std::result::Result<Shape, Arc<str>>;
+pub(crate) type Type = std::result::Result<Declared, Arc<str>>;
 
-pub(crate) const DYNAMIC_SHAPES: &str = "dynamic shapes are not supported";
+/// A tensor type. Each size that is not known must have a bound, at the same position in `bounds`.
+pub(crate) fn tensor_type(
+    element: Type,
+    sizes: &[Option<usize>],
+    bounds: &[Option<usize>],
+) -> Type {
+    let at_bound = |(i, size): (usize, &Option<usize>)| size.or(bounds.get(i).copied().flatten());
+    let dims: Dims =
+        sizes.iter().enumerate().map(at_bound).collect::<Option<_>>().ok_or(DYNAMIC_SHAPES)?;
+    let bounded: Dims = (0..sizes.len()).filter(|&i| sizes[i].is_none()).collect();
+    let shape = ArrayShape::new(scalar_type(element)?, &dims).map_err(|error| error.to_string())?;
+    Ok(Declared::array(shape, &bounded))
+}
+
+pub(crate) fn tuple_type(elements: Vec<Type>) -> Type {
+    let elements = elements.into_iter().collect::<std::result::Result<Vec<_>, _>>()?;
+    Ok(Declared::tuple(&elements).map_err(|error| error.to_string())?)
+}
+
+/// A type that is not a tensor, as the type of a tensor's elements.
+pub(crate) fn scalar_type(ty: Type) -> std::result::Result<ElementType, Arc<str>> {
+    let shape = ty?.shape;
+    let scalar = shape.as_array().filter(|array| array.is_scalar());
+    Ok(scalar.ok_or_else(|| format!("{shape} is not an element type"))?.element_type())
+}
+
+pub(crate) fn of_element(ty: ElementType) -> Declared {
+    Shape::scalar(ty).into()
+}
+
+pub(crate) const DYNAMIC_SHAPES: &str = "dynamic shapes are not supported without a bound";
 pub(crate) const QUANTISED_TYPES: &str = "quantised types are not supported";
 
 #[derive(Default)]
@@ -44,6 +76,8 @@ pub(crate) struct Operation {
     pub regions: Vec<Region>,
     pub offset: usize,
     pub source: Option<Arc<Source>>,
+    /// A bit for each of the first attributes that has been asked for, counting on through the shared ones.
+    pub asked: Cell<u128>,
 }
 
 /// A region, which has one block. It may use the values of the regions around it.
@@ -83,8 +117,25 @@ impl Operation {
     }
 
     pub fn find(&self, key: &str) -> Option<&Attribute> {
-        let mut shared = self.shared_attributes.iter();
-        self.attributes.find(key).or_else(|| shared.find_map(|group| group.find(key)))
+        let mut first = 0;
+        for group in self.groups() {
+            if let Some((position, value)) = group.entry(key) {
+                self.asked.set(self.asked.get() | bit(first + position));
+                return Some(value);
+            }
+            first += group.len();
+        }
+        None
+    }
+
+    /// The names of the attributes that nothing has asked for.
+    pub fn unread(&self) -> impl Iterator<Item = &str> {
+        let keys = self.groups().flat_map(Dictionary::keys).enumerate();
+        keys.filter(|&(position, _)| self.asked.get() & bit(position) == 0).map(|(_, key)| key)
+    }
+
+    fn groups(&self) -> impl Iterator<Item = &Dictionary> {
+        std::iter::once(&self.attributes).chain(self.shared_attributes.iter().map(|group| &**group))
     }
 
     /// Takes the members of `group`, if it is a dictionary, as attributes.
@@ -123,6 +174,12 @@ impl Operation {
     }
 
     pub fn shape_of<'a>(&self, ty: &'a Type) -> Result<&'a Shape> {
-        ty.as_ref().map_err(|reason| self.fail(format!("{}: {reason}", self.name)))
+        let declared =
+            ty.as_ref().map_err(|reason| self.fail(format!("{}: {reason}", self.name)))?;
+        Ok(&declared.shape)
     }
+}
+
+fn bit(position: usize) -> u128 {
+    if position < 128 { 1 << position } else { 0 }
 }

@@ -16,8 +16,8 @@
 //!
 //! Invariant: a module that is returned passes the verifier.
 //!
-//! Dynamic shapes, quantised types and several devices are left out on purpose, and refused by name. Sharding
-//! annotations are passed over.
+//! Dynamic sizes that have a bound are lowered to static ones: see [`Module::trim_result`]. Those without, quantised
+//! types and several devices are left out on purpose, and refused by name. Sharding annotations are passed over.
 
 mod attribute;
 mod bytecode;
@@ -27,6 +27,8 @@ mod text;
 mod translate;
 
 use xla_float_mode::FloatMode;
+
+use self::translate::Form;
 
 pub use bytecode::NEWEST_VERSION;
 pub use xla_hlo::{Module, ParseError};
@@ -50,13 +52,13 @@ pub enum ImportError {
 
 /// Reads StableHLO text, in the pretty or the generic form, with or without locations and CHLO ops.
 pub fn parse_text(text: &str) -> Result<Module, ImportError> {
-    let module = FloatMode::Ieee.run(|| translate::module(&text::parse(text)?));
+    let module = FloatMode::Ieee.run(|| translate::module(&text::parse(text)?, Form::Text));
     module.map_err(|failure| ParseError::new(text, failure.offset, failure.message).into())
 }
 
 /// Reads a portable artifact: MLIR bytecode in the VHLO dialect, as `jax.export` and PJRT produce it.
 pub fn read_bytecode(bytes: &[u8]) -> Result<Module, ImportError> {
-    let module = FloatMode::Ieee.run(|| translate::module(&bytecode::read(bytes)?));
+    let module = FloatMode::Ieee.run(|| translate::module(&bytecode::read(bytes)?, Form::Bytecode));
     module.map_err(|failure| ImportError::Bytecode {
         offset: failure.offset,
         message: failure.message,

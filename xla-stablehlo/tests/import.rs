@@ -187,3 +187,58 @@ fn aliases_do_not_get_round_the_limits() {
         error(long, call("backend_config").repeat(1 << 10)).contains("all custom calls are over")
     );
 }
+
+#[test]
+fn an_attribute_is_passed_over_only_where_it_cannot_change_the_result() {
+    let solve = |attributes: &str| {
+        parse_text(&format!(
+            "!T = tensor<2x2xf32>\n func.func @main(%x: !T) -> !T {{
+               %y = \"stablehlo.triangular_solve\"(%x, %x) {{transpose_a = #stablehlo<transpose NO_TRANSPOSE>, {attributes}}}
+                 : (!T, !T) -> !T
+               return %y : !T }}"
+        ))
+    };
+    solve("mhlo.sharding = \"{replicated}\", unit_diagonal = true").unwrap();
+    assert!(
+        solve("unit_diagnal = true")
+            .unwrap_err()
+            .to_string()
+            .contains("attribute `unit_diagnal` is not supported")
+    );
+}
+
+#[test]
+fn select_and_scatter_may_add_in_a_wider_type() {
+    let module = parse_text(
+        r#"func.func @main(%x: tensor<3xi8>, %source: tensor<2xi8>) -> tensor<3xi32> {
+          %zero = stablehlo.constant dense<0> : tensor<i8>
+          %y = "stablehlo.select_and_scatter"(%x, %source, %zero) <{window_dimensions = array<i64: 2>}> ({
+          ^bb0(%a: tensor<i8>, %b: tensor<i8>):
+            %keep = stablehlo.compare GE, %a, %b : (tensor<i8>, tensor<i8>) -> tensor<i1>
+            stablehlo.return %keep : tensor<i1>
+          }, {
+          ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+            %sum = stablehlo.add %a, %b : tensor<i32>
+            stablehlo.return %sum : tensor<i32>
+          }) : (tensor<3xi8>, tensor<2xi8>, tensor<i8>) -> tensor<3xi32>
+          return %y : tensor<3xi32>
+        }"#,
+    );
+    let arguments = [Literal::vector(&[-1i8, 5, 2]), Literal::vector(&[100i8, 100])];
+    assert_eq!(evaluate(&module.unwrap(), &arguments).unwrap(), Literal::vector(&[0, 200, 0]));
+}
+
+/// A dot of `BF16_BF16_F32_X3`, and its result with a bounded size.
+#[test]
+fn bytecode_has_algorithms_and_bounds() {
+    let module = read_bytecode(include_bytes!("algorithm-1.15.0.mlirbc")).unwrap();
+    let x = 1.0 + 2f32.powi(-9) + 2f32.powi(-18);
+    let result = evaluate(
+        &module,
+        &[Literal::matrix(&[[x], [2.0]]), Literal::vector(&[1.0f32]), Literal::scalar(1)],
+    );
+    assert_eq!(
+        module.trim_result(result.unwrap()).unwrap(),
+        Literal::vector(&[1.0 + 2f32.powi(-9)])
+    );
+}

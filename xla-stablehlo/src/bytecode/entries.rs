@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use xla_hlo::ElementType::{self, *};
-use xla_hlo::{Dims, ElementKind, Scalar, Shape, Source};
+use xla_hlo::interchange::Declared;
+use xla_hlo::{ElementKind, Scalar, Shape, Source};
 
 use super::reader::Reader;
-use crate::attribute::{Attribute, Dictionary, Tensor};
+use crate::attribute::{Attribute, Dictionary, Tensor, type_name};
 use crate::ir::{
-    DYNAMIC_SHAPES, MAX_NESTING, QUANTISED_TYPES, Result, Type, location_text, too_deep,
+    DYNAMIC_SHAPES, MAX_NESTING, QUANTISED_TYPES, Result, Type, location_text, of_element,
+    scalar_type, tensor_type, too_deep, tuple_type,
 };
 
 /// VHLO's type codes.
@@ -114,43 +116,19 @@ impl<'a> Entries<'a> {
     }
 
     fn vhlo_type(&mut self, reader: &mut Reader<'a>, depth: usize) -> Result<Type> {
-        let element = |ty: Type| {
-            ty.and_then(|shape| {
-                shape
-                    .as_array()
-                    .map(|array| array.element_type())
-                    .ok_or_else(|| format!("{shape} is not an element type").into())
-            })
-        };
         Ok(match reader.index()? {
-            1 => element(self.next_type(reader, depth)?).and_then(|part| {
+            1 => scalar_type(self.next_type(reader, depth)?).and_then(|part| {
                 part.complex_type()
-                    .map(Shape::scalar)
+                    .map(of_element)
                     .ok_or_else(|| format!("type complex<{part}> is not supported").into())
             }),
             code @ (20 | 21) => {
-                if code == 21 {
-                    reader.index()?;
-                }
-                let dims: Option<Dims> = reader
-                    .list(Reader::signed)?
-                    .into_iter()
-                    .map(|size| size.try_into().ok())
-                    .collect();
-                let ty = element(self.next_type(reader, depth)?);
-                ty.and_then(|ty| {
-                    Shape::array(ty, &dims.ok_or(DYNAMIC_SHAPES)?)
-                        .map_err(|error| error.to_string().into())
-                })
+                let bounds = if code == 21 { self.bounds(reader, depth)? } else { Vec::new() };
+                let sizes = optional_sizes(reader)?;
+                tensor_type(self.next_type(reader, depth)?, &sizes, &bounds)
             }
-            22 => Ok(Shape::Token),
-            23 => {
-                let elements: std::result::Result<Vec<_>, _> =
-                    reader.list(|reader| self.next_type(reader, depth))?.into_iter().collect();
-                elements.and_then(|elements| {
-                    Shape::tuple(elements).map_err(|error| error.to_string().into())
-                })
-            }
+            22 => Ok(Shape::Token.into()),
+            23 => tuple_type(reader.list(|reader| self.next_type(reader, depth))?),
             24 | 30 => Err(QUANTISED_TYPES.into()),
             25 => Err(DYNAMIC_SHAPES.into()),
             38 => Err("type f6E2M3FN is not supported".into()),
@@ -158,8 +136,38 @@ impl<'a> Entries<'a> {
             code => ELEMENT_TYPES
                 .iter()
                 .find(|(known, _)| *known == code)
-                .map(|&(_, ty)| Shape::scalar(ty))
+                .map(|&(_, ty)| of_element(ty))
                 .ok_or_else(|| format!("VHLO type {code} is not supported").into()),
+        })
+    }
+
+    /// The bounds in the encoding of a tensor. Any other encoding has none.
+    fn bounds(&self, reader: &mut Reader<'a>, depth: usize) -> Result<Vec<Option<usize>>> {
+        const TYPE_EXTENSIONS: usize = 18;
+        let index = reader.index()?;
+        let (dialect, mut encoding) = open(reader, &self.encoded_attributes, index, depth)?;
+        if dialect == "vhlo" && encoding.index()? == TYPE_EXTENSIONS {
+            optional_sizes(&mut encoding)
+        } else {
+            Ok(Vec::new())
+        }
+    }
+
+    /// A type as an attribute: the name that text gives it. The type "none" stands for an attribute that is not given.
+    fn type_attribute(&self, reader: &mut Reader<'a>, depth: usize) -> Result<Attribute> {
+        const NONE: usize = 33;
+        const TF32: usize = 34;
+        let index = reader.index()?;
+        let ("vhlo", mut ty) = open(reader, &self.encoded_types, index, depth)? else {
+            return Ok(Attribute::Other);
+        };
+        Ok(match ty.index()? {
+            NONE => Attribute::Absent,
+            TF32 => Attribute::word("tf32"),
+            code => match ELEMENT_TYPES.iter().find(|(known, _)| *known == code) {
+                Some(&(_, ty)) => Attribute::word(&type_name(ty)),
+                None => Attribute::Other,
+            },
         })
     }
 
@@ -210,7 +218,7 @@ impl<'a> Entries<'a> {
                 Attribute::Dictionary(Arc::new(entries))
             }
             ("vhlo", 8 | 9) | ("builtin", 8) => match self.next_type(reader, depth)? {
-                Ok(Shape::Array(shape)) => {
+                Ok(Declared { shape: Shape::Array(shape), .. }) => {
                     let ty = shape.element_type();
                     let bits = if ty.bit_width() <= 8 {
                         reader.byte()?.into()
@@ -226,7 +234,7 @@ impl<'a> Entries<'a> {
             }
             ("builtin", 4) => self.next_attribute(reader, depth)?,
             ("vhlo", 15) => {
-                match self.next_type(reader, depth)?.map_err(|reason| reader.fail(reason))? {
+                match self.next_type(reader, depth)?.map_err(|reason| reader.fail(reason))?.shape {
                     Shape::Array(shape) => Attribute::Tensor(
                         Tensor::from_raw(shape, reader.blob()?.rest)
                             .map_err(|reason| reader.fail(reason))?,
@@ -234,8 +242,17 @@ impl<'a> Entries<'a> {
                     other => return Err(reader.fail(format!("{other} cannot be a constant"))),
                 }
             }
-            // A type stands for an optional attribute that is not given, and is of no use here otherwise.
-            ("vhlo", 17) => Attribute::Absent,
+            ("vhlo", 17) => self.type_attribute(reader, depth)?,
+            // A custom call's API version, and one of its aliases.
+            ("vhlo", 5) => Attribute::integer(reader.varint()? as i64),
+            ("vhlo", 10) => {
+                let number = |reader: &mut Reader<'a>| reader.signed().map(Attribute::integer);
+                let mut alias = Dictionary::default();
+                alias.insert("output_tuple_indices", Attribute::list(reader.list(number)?));
+                alias.insert("operand_index", number(reader)?);
+                alias.insert("operand_tuple_indices", Attribute::list(reader.list(number)?));
+                Attribute::Dictionary(Arc::new(alias))
+            }
             ("vhlo", code) => match ENUMERATIONS.iter().find(|(known, _)| *known == code) {
                 Some((_, members)) => Attribute::word(reader.entry(members)?),
                 None => Attribute::Other,
@@ -309,6 +326,11 @@ fn open<'a>(
     user.lookup(table, index).copied()
 }
 
+/// A size that is not known is stored as a negative one.
+fn optional_sizes(reader: &mut Reader<'_>) -> Result<Vec<Option<usize>>> {
+    reader.list(|reader| Ok(reader.signed()?.try_into().ok()))
+}
+
 /// Only the integer types, which the module's own attributes have.
 fn builtin_type(reader: &mut Reader<'_>) -> Result<Type> {
     let width = if reader.index()? == 0 { reader.index()? >> 2 } else { 0 };
@@ -317,5 +339,5 @@ fn builtin_type(reader: &mut Reader<'_>) -> Result<Type> {
     } else {
         ElementType::of_width(ElementKind::Signed, width as u32)
     };
-    Ok(ty.map(Shape::scalar).ok_or_else(|| "a builtin type is not supported here".into()))
+    Ok(ty.map(of_element).ok_or_else(|| "a builtin type is not supported here".into()))
 }

@@ -35,7 +35,7 @@ pub(super) fn lookup(versioned: &str) -> Option<(&str, Vec<&'static str>)> {
         ("collective_permute", 1) => &["channel_id source_target_pairs"],
         ("compare", 1) => &["compare_type comparison_direction"],
         ("composite", 1 | 2) => &["composite_attributes decomposition name version"],
-        ("concatenate" | "get_dimension_size", 1) => &["dimension"],
+        ("concatenate" | "get_dimension_size" | "set_dimension_size", 1) => &["dimension"],
         ("constant", 1) => &["value"],
         ("convolution" | "dynamic_conv", 1) => &[CONVOLUTION, "padding"],
         ("custom_call", 1) => &[CUSTOM_CALL],

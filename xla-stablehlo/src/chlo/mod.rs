@@ -33,7 +33,6 @@ impl Function {
             "is_pos_inf" => (Unary(|x| x.eq(f64::INFINITY)), None),
             "is_neg_inf" => (Unary(|x| x.eq(f64::NEG_INFINITY)), None),
             "next_after" => (Binary(bits::next_after), None),
-            "mulhi" => (Binary(bits::multiply_high), None),
             "erfc" => (Unary(fitted::erfc), single),
             "erf_inv" => (Unary(fitted::erf_inv), single),
             "bessel_i1e" => (Unary(fitted::bessel_i1e), single),

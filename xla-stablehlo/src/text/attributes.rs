@@ -6,18 +6,24 @@ use xla_hlo::{ArrayShape, ElementKind, ElementType, Literal, Scalar};
 use xla_literal::Complex64;
 
 use super::Parser;
-use super::cursor::{Cursor, hex_byte};
+use super::cursor::{Cursor, hex_bytes};
 use super::types::element_type;
 use crate::attribute::{Attribute, Dictionary, Tensor};
 use crate::ir::{MAX_NESTING, Operation, Result, too_deep};
 
-const ELIDED: &str = "this constant's values were left out of the text; print the module with no limit on the size of \
+pub(super) const ELIDED: &str = "this constant's values were left out of the text; print the module with no limit on the size of \
     constants, or save it as bytecode";
 
-/// Lifts the members of grouped dimension numbers up among an operation's attributes, where VHLO has them.
+/// Lifts the members of grouped attributes up among an operation's attributes, where VHLO has them.
 pub(super) fn ungroup(op: &mut Operation) -> Result<()> {
-    for key in ["dimension_numbers", "scatter_dimension_numbers", "dot_dimension_numbers"] {
-        op.adopt(op.find(key).cloned().unwrap_or(Attribute::Absent))?;
+    for key in
+        ["dimension_numbers", "scatter_dimension_numbers", "dot_dimension_numbers", "algorithm"]
+    {
+        // Anything else under these names stays unread, and so is refused.
+        if let Some(group @ Attribute::Dictionary(_)) = op.attributes.find(key).cloned() {
+            op.find(key);
+            op.adopt(group)?;
+        }
     }
     Ok(())
 }
@@ -104,7 +110,7 @@ impl Parser<'_> {
                 Ok(Attribute::Number(Scalar::Pred(word == "true"), ElementType::Pred))
             }
             "dense" => self.dense().map(Attribute::Tensor),
-            "dense_resource" => Err(start.fail(ELIDED)),
+            "dense_resource" => self.dense_resource().map(Attribute::Tensor),
             "array" => {
                 self.cursor.expect("<")?;
                 let ty = element_type(self.cursor.word())
@@ -126,7 +132,11 @@ impl Parser<'_> {
         let start = self.cursor;
         self.cursor.expect("#")?;
         let name = self.cursor.word();
-        match name.strip_prefix("stablehlo").or(name.strip_prefix("mhlo")) {
+        match name
+            .strip_prefix("stablehlo")
+            .or(name.strip_prefix("mhlo"))
+            .or((name == "chlo").then_some(""))
+        {
             Some("") => {
                 self.cursor.expect("<")?;
                 self.cursor.word();
@@ -142,7 +152,9 @@ impl Parser<'_> {
                 self.convolution_dimensions(&mut numbers)?;
                 self.cursor.expect(">").map(|()| Attribute::Dictionary(Arc::new(numbers)))
             }
-            Some(".gather" | ".scatter" | ".dot") => self.dictionary("<", ">"),
+            Some(".gather" | ".scatter" | ".dot" | ".dot_algorithm" | ".output_operand_alias") => {
+                self.dictionary("<", ">")
+            }
             _ if self.cursor.at("<") => self.cursor.skip_brackets().map(|()| Attribute::Other),
             _ if name.contains('.') => Ok(Attribute::Other),
             _ => Err(start.fail(format!("alias #{name} is not defined"))),
@@ -176,21 +188,22 @@ impl Parser<'_> {
         Ok(())
     }
 
+    /// `: type`, after the elements of the constant that is at `start`.
+    pub(super) fn constant_type(&mut self, start: Cursor<'_>) -> Result<ArrayShape> {
+        self.cursor.expect(":")?;
+        let declared = self.value_type()?.map_err(|reason| start.fail(reason))?;
+        let array = declared.shape.as_array().filter(|_| declared.bounded.is_empty());
+        array.cloned().ok_or_else(|| start.fail(format!("{declared} cannot be a constant")))
+    }
+
     /// `<elements> : type`, after the word `dense`.
     pub(super) fn dense(&mut self) -> Result<Tensor> {
         let (start, mut elements) = (self.cursor, self.cursor);
         elements.expect("<")?;
         self.cursor.skip_brackets()?;
-        self.cursor.expect(":")?;
-        let shape = self.value_type()?.map_err(|reason| start.fail(reason))?;
-        let shape = shape
-            .as_array()
-            .ok_or_else(|| start.fail(format!("{shape} cannot be a constant")))?
-            .clone();
+        let shape = self.constant_type(start)?;
         if elements.at("\"") {
-            let digits = elements.raw_string()?.strip_prefix("0x");
-            let raw: Option<Vec<u8>> =
-                digits.and_then(|digits| digits.as_bytes().chunks(2).map(hex_byte).collect());
+            let raw = hex_bytes(elements.raw_string()?);
             return Tensor::from_raw(
                 shape,
                 &raw.ok_or_else(|| start.fail("this constant is not hexadecimal"))?,

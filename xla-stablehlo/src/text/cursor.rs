@@ -161,7 +161,12 @@ impl<'a> Cursor<'a> {
     }
 }
 
-pub(super) fn hex_byte(digits: &[u8]) -> Option<u8> {
+/// The bytes that `0x...` spells.
+pub(super) fn hex_bytes(text: &str) -> Option<Vec<u8>> {
+    text.strip_prefix("0x")?.as_bytes().chunks(2).map(hex_byte).collect()
+}
+
+fn hex_byte(digits: &[u8]) -> Option<u8> {
     let &[high, low] = digits else { return None };
     Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
 }

@@ -4,14 +4,17 @@ mod attributes;
 mod cursor;
 mod locations;
 mod pretty;
+mod resources;
 mod types;
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use xla_hlo::Source;
+use xla_literal::Bytes;
 
 use self::cursor::Cursor;
+pub(crate) use self::types::element_type;
 use crate::attribute::{Attribute, Dictionary};
 use crate::ir::{
     Argument, MAX_NESTING, Operation, Region, Result, Type, ValueId, short_name, too_deep,
@@ -25,6 +28,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Operation>> {
         attribute_aliases: FxHashMap::default(),
         type_aliases: FxHashMap::default(),
         location_aliases: FxHashMap::default(),
+        resources: None,
         values: FxHashMap::default(),
         shadowed: Vec::new(),
         value_count: 0,
@@ -74,6 +78,8 @@ struct Parser<'a> {
     attribute_aliases: FxHashMap<usize, Attribute>,
     type_aliases: FxHashMap<usize, Type>,
     location_aliases: FxHashMap<usize, Option<Arc<Source>>>,
+    /// The data of each `dense_resource`, once one has been met.
+    resources: Option<FxHashMap<String, Bytes>>,
     /// The ids that each `%name` in scope stands for.
     values: FxHashMap<&'a str, std::ops::Range<ValueId>>,
     /// Each definition in the open regions, with the one that it hides.

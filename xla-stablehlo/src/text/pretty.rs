@@ -3,11 +3,9 @@
 //! Nearly all are some order of operands, `key = value` pairs and bare values, then a colon and types. So one loop reads
 //! them, and a table gives each pair or bare value its attribute's name.
 
-use xla_hlo::Shape;
-
 use super::{Declared, Parser};
 use crate::attribute::Attribute;
-use crate::ir::{Argument, Operation, Region, Result, Type, short_name};
+use crate::ir::{Argument, Operation, Region, Result, Type, of_element, short_name};
 
 /// The attribute that an op's syntax calls `key`. Bare values are called "0", "1", ... in order.
 fn attribute_name<'k>(op: &str, key: &'k str) -> &'k str {
@@ -16,8 +14,8 @@ fn attribute_name<'k>(op: &str, key: &'k str) -> &'k str {
         ("broadcast", "sizes") => "broadcast_sizes",
         ("transpose", "dims") => "permutation",
         ("iota" | "dynamic_iota", "dim") => "iota_dimension",
-        ("compare", "0") => "comparison_direction",
-        ("compare", "1") => "compare_type",
+        ("compare" | "chlo.broadcast_compare", "0") => "comparison_direction",
+        ("compare" | "chlo.broadcast_compare", "1") => "compare_type",
         ("call", "0") => "callee",
         ("custom_call", "0") => "call_target_name",
         ("composite", "0") => "name",
@@ -109,6 +107,9 @@ impl Parser<'_> {
                 self.cursor.expect("x")?;
                 op.attributes.insert(&format!("rhs_{role}_dimensions"), self.attribute()?);
             }
+            "algorithm" if op.name == "dot_general" => {
+                self.entries("<", ">", &mut op.attributes)?
+            }
             "format" => {
                 for (prefix, key) in [("e", "exponent_bits"), ("m", "mantissa_bits")] {
                     self.cursor.expect(prefix)?;
@@ -157,7 +158,7 @@ impl Parser<'_> {
         let shape =
             value.as_tensor().ok_or_else(|| start.expected("a dense tensor"))?.shape.clone();
         op.attributes.insert("value", value);
-        Ok(vec![Ok(shape.into())])
+        Ok(vec![Ok(xla_hlo::Shape::from(shape).into())])
     }
 
     /// `@name = <[axes]> {attributes}`.
@@ -248,9 +249,9 @@ impl Parser<'_> {
 
     /// The region that `applies name` stands for.
     fn applying(&mut self, name: &str, offset: usize, results: &[Type]) -> Region {
-        let array = results.first().and_then(|ty| ty.as_ref().ok()?.as_array());
+        let array = results.first().and_then(|ty| ty.as_ref().ok()?.shape.as_array());
         let ty: Type = array
-            .map(|array| Shape::scalar(array.element_type()))
+            .map(|array| of_element(array.element_type()))
             .ok_or_else(|| "the result is not a static tensor".into());
         let [lhs, rhs, result] = [0, 1, 2].map(|i| self.value_count + i);
         self.value_count += 3;

@@ -1,12 +1,14 @@
 //! Types.
 
-use xla_hlo::{Dims, ElementType, Shape};
+use xla_hlo::{ElementType, Shape};
 
 use super::Parser;
-use crate::ir::{DYNAMIC_SHAPES, QUANTISED_TYPES, Result, Type};
+use crate::ir::{
+    DYNAMIC_SHAPES, QUANTISED_TYPES, Result, Type, of_element, tensor_type, tuple_type,
+};
 
 /// The element type that MLIR spells `name`, if it is not complex.
-pub(super) fn element_type(name: &str) -> Option<ElementType> {
+pub(crate) fn element_type(name: &str) -> Option<ElementType> {
     match name {
         "i1" => Some(ElementType::Pred),
         "index" => Some(ElementType::S64),
@@ -33,25 +35,17 @@ impl Parser<'_> {
         Ok(match name {
             "" => return Err(start.expected("a type")),
             "tensor" => self.nested(Self::tensor)?,
-            "tuple" => {
-                let elements: std::result::Result<Vec<_>, _> = self
-                    .list("<", ">", |parser| parser.nested(Self::value_type))?
-                    .into_iter()
-                    .collect();
-                elements.and_then(|elements| {
-                    Shape::tuple(elements).map_err(|error| error.to_string().into())
-                })
-            }
+            "tuple" => tuple_type(self.list("<", ">", |parser| parser.nested(Self::value_type))?),
             "complex" => {
                 self.cursor.expect("<")?;
                 let part = self.cursor.word();
                 self.cursor.expect(">")?;
                 element_type(part)
                     .and_then(ElementType::complex_type)
-                    .map(Shape::scalar)
+                    .map(of_element)
                     .ok_or_else(|| format!("type complex<{part}> is not supported").into())
             }
-            "stablehlo.token" | "mhlo.token" => Ok(Shape::Token),
+            "stablehlo.token" | "mhlo.token" => Ok(Shape::Token.into()),
             _ => {
                 if self.cursor.at("<") {
                     self.cursor.skip_brackets()?;
@@ -63,33 +57,49 @@ impl Parser<'_> {
                         format!("type {name} is not supported").into()
                     }
                 };
-                element_type(name).map(Shape::scalar).ok_or_else(reason)
+                element_type(name).map(of_element).ok_or_else(reason)
             }
         })
     }
 
-    /// `<2x3xf32>`.
+    /// `<2x3xf32>`, or `<?x3xf32, #stablehlo.bounds<8, ?>>`.
     fn tensor(&mut self) -> Result<Type> {
-        let (start, mut dims) = (self.cursor, Dims::new());
+        let (start, mut sizes) = (self.cursor, Vec::new());
         self.cursor.expect("<")?;
-        while self.cursor.peek().is_some_and(|c| c.is_ascii_digit()) {
-            dims.push(self.cursor.size()?);
+        while self.cursor.peek().is_some_and(|c| c.is_ascii_digit() || c == '?') {
+            sizes.push(self.optional_size()?);
             self.cursor.expect("x")?;
         }
-        let element = if self.cursor.at("?") || self.cursor.at("*") {
-            Err(DYNAMIC_SHAPES.into())
-        } else {
-            self.value_type()?
-        };
+        let element =
+            if self.cursor.at("*") { Err(DYNAMIC_SHAPES.into()) } else { self.value_type()? };
+        let bounds = if self.cursor.eat(",") { self.bounds()? } else { Vec::new() };
         if !self.cursor.eat(">") {
             self.cursor = start;
             self.cursor.skip_brackets()?;
         }
-        Ok(element.and_then(|element| match element.as_array() {
-            Some(element) if element.is_scalar() => Shape::array(element.element_type(), &dims)
-                .map_err(|error| error.to_string().into()),
-            _ => Err(format!("{element} is not an element type").into()),
-        }))
+        Ok(tensor_type(element, &sizes, &bounds))
+    }
+
+    fn optional_size(&mut self) -> Result<Option<usize>> {
+        if self.cursor.eat("?") { Ok(None) } else { self.cursor.size().map(Some) }
+    }
+
+    /// The bounds in a tensor's encoding. Any other encoding has none, and is left unread.
+    fn bounds(&mut self) -> Result<Vec<Option<usize>>> {
+        if let Some(definition) = self.alias() {
+            return self.elsewhere(definition, Self::bounds);
+        }
+        if self.cursor.eat("#stablehlo.bounds") {
+            return self.list("<", ">", Self::optional_size);
+        }
+        if !self.cursor.eat("#stablehlo.type_extensions")
+            && !self.cursor.eat("#mhlo.type_extensions")
+        {
+            return Ok(Vec::new());
+        }
+        ["<", "bounds", "="].into_iter().try_for_each(|token| self.cursor.expect(token))?;
+        let bounds = self.list("[", "]", Self::optional_size)?;
+        self.cursor.expect(">").map(|()| bounds)
     }
 
     /// One type, several with commas, or several in parentheses.

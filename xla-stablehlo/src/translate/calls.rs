@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use xla_hlo::{CustomCall, InstrId, Op, Shape, UnaryOp};
+use xla_hlo::interchange::{Convention, Function, ReadOp};
+use xla_hlo::{Alias, CustomCall, InstrId, Layout, Op, Shape, UnaryOp};
 
 use super::Site;
 use super::elementwise::unary_op;
@@ -30,6 +31,7 @@ impl Site<'_, '_> {
             "mhlo.topk" => self.top_k(),
             "mhlo.erf" => self.unary(UnaryOp::Erf),
             "mhlo.tan" => self.unary(UnaryOp::Tan),
+            "mhlo.mulhi" => Ok(vec![self.apply_read(ReadOp::Function(Function::MultiplyHigh))?]),
             "ApproxTopK" => self.approximate_top_k(),
             "Sharding"
             | "SPMDFullToShardShape"
@@ -46,7 +48,11 @@ impl Site<'_, '_> {
 
     pub(super) fn top_k(&mut self) -> Result<Vec<InstrId>> {
         let k = self.result_array(0)?.dims().last().copied().unwrap_or(0);
-        let result = self.apply(Op::TopK { k, largest: true })?;
+        let op = self.op;
+        let options = op.find("mhlo.attributes").or_else(|| op.find("composite_attributes"));
+        let largest =
+            options.and_then(|options| options.as_dictionary()?.find("largest")?.as_bool());
+        let result = self.apply(Op::TopK { k, largest: largest.unwrap_or(true) })?;
         self.elements(result, 2)
     }
 
@@ -88,9 +94,75 @@ impl Site<'_, '_> {
                 self.fail(format!("the configurations of all custom calls are over {limit}"))
             );
         }
-        let result = self.apply(Op::CustomCall(Arc::new(call)))?;
+        if op.get_or("called_computations", 0, |names| Some(names.as_list()?.len()))? > 0
+            && target != "TopK"
+        {
+            return Err(
+                self.fail(format!("`{target:.60}`: `called_computations` is not supported"))
+            );
+        }
+        // With one result, emitting the call checks this.
+        if op.results.len() > 1
+            && op.results.iter().flat_map(|(_, ty)| ty).any(|ty| !ty.bounded.is_empty())
+        {
+            return Err(self.fail(format!("`{target:.60}` cannot give a bounded dynamic shape")));
+        }
+        let convention = self.convention(&call.shape)?;
+        let result = self.apply_read(ReadOp::CustomCall(Arc::new(call), convention))?;
         self.results(result)
     }
+
+    fn convention(&self, result: &Shape) -> Result<Convention> {
+        /// The API whose configuration is a dictionary.
+        const TYPED_FFI: usize = 4;
+        let op = self.op;
+        let api_version = match op.find(config_key(op)) {
+            Some(Attribute::Dictionary(_)) => TYPED_FFI,
+            _ => op.get_or("api_version", 0, Attribute::as_size)?,
+        };
+        let aliases = op.get_or("output_operand_aliases", Vec::new(), |aliases| {
+            aliases.as_list()?.iter().map(alias).collect()
+        })?;
+        // Bytecode has empty lists where text has none.
+        let is_given =
+            |key| op.find(key).and_then(Attribute::as_list).is_some_and(|list| !list.is_empty());
+        if !is_given("operand_layouts") && !is_given("result_layouts") {
+            return Ok(Convention { api_version, layouts: None, aliases });
+        }
+        let operands: Vec<_> =
+            self.operands.iter().map(|&id| self.body.computation[id].shape.clone()).collect();
+        let operands = op.get_or("operand_layouts", operands.clone(), |orders| {
+            with_layouts(&operands, orders)
+        })?;
+        let result =
+            op.get_or("result_layouts", result.clone(), |orders| match result.as_tuple() {
+                Some(elements) => Shape::tuple(with_layouts(elements, orders)?).ok(),
+                None => with_layouts(std::slice::from_ref(result), orders)?.pop(),
+            })?;
+        Ok(Convention { api_version, layouts: Some((operands, result)), aliases })
+    }
+}
+
+fn alias(attribute: &Attribute) -> Option<Alias> {
+    let fields = attribute.as_dictionary()?;
+    let index = |key| fields.find(key).map_or(Some(Default::default()), Attribute::as_sizes);
+    Some(Alias {
+        output: index("output_tuple_indices")?[..].into(),
+        parameter: fields.find("operand_index").map_or(Some(0), Attribute::as_size)?,
+        parameter_index: index("operand_tuple_indices")?[..].into(),
+    })
+}
+
+/// The shapes, each array with the minor-to-major order that is listed for it.
+fn with_layouts(shapes: &[Shape], orders: &Attribute) -> Option<Vec<Shape>> {
+    let orders = orders.as_list().filter(|orders| orders.len() == shapes.len())?;
+    let with_layout = |(shape, order): (&Shape, &Attribute)| match shape {
+        Shape::Array(array) => {
+            Some(array.with_layout(Layout::new(&order.as_sizes()?).ok()?).ok()?.into())
+        }
+        other => Some(other.clone()),
+    };
+    shapes.iter().zip(orders).map(with_layout).collect()
 }
 
 /// JAX puts a dictionary under the first name, as the second once held only strings.

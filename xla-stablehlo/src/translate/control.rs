@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use xla_hlo::{Collective, Computation, ComputationId, Instr, InstrId, Op, Scatter};
+use xla_hlo::{Collective, Computation, ComputationId, Instr, InstrId, Op, Scatter, Shape};
 
 use super::{Body, Site};
 use crate::attribute::Attribute;
@@ -153,7 +153,7 @@ impl<'p> Site<'_, 'p> {
             },
             "select_and_scatter" => Op::SelectAndScatter {
                 window: self.window(&sizes("window_dimensions")?, "", "")?,
-                select: first,
+                select: self.on_promoted(first)?,
                 scatter: last,
             },
             "scatter" => Op::Scatter(Arc::new(Scatter {
@@ -187,6 +187,21 @@ impl<'p> Site<'_, 'p> {
         }
         let result = self.apply(hlo)?;
         self.results(result)
+    }
+
+    /// The comparison `select`, for elements that have been promoted to the result's type. Narrowing them again is exact.
+    fn on_promoted(&mut self, select: ComputationId) -> Result<ComputationId> {
+        let (own, promoted) =
+            (self.array(self.operand(0)?)?.element_type(), self.result_array(0)?.element_type());
+        if own == promoted {
+            return Ok(select);
+        }
+        self.emit(|e| {
+            e.subcomputation("select", &vec![Shape::scalar(promoted); 2], |e, parameters| {
+                let narrow = [e.convert(parameters[0], own)?, e.convert(parameters[1], own)?];
+                e.add(Op::Call(select), &narrow)
+            })
+        })
     }
 
     /// A reduction may be held in wider types than its operands have: those of its results.

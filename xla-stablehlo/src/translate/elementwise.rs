@@ -1,5 +1,6 @@
 //! Elementwise ops, StableHLO's and CHLO's.
 
+use xla_hlo::interchange::{Function, ReadOp, set_dimension_size};
 use xla_hlo::{BinaryOp, Comparison, Dims, Direction, InstrId, Op, UnaryOp};
 
 use super::Site;
@@ -10,6 +11,11 @@ use crate::ir::Result;
 /// StableHLO spells HLO's opcodes with underscores.
 pub(super) fn unary_op(name: &str) -> Option<UnaryOp> {
     UnaryOp::from_name(&name.replace('_', "-"))
+}
+
+/// Whether the op is a function of one operand, which may ask for some accuracy.
+pub(super) fn has_accuracy(name: &str) -> bool {
+    unary_op(name).is_some() || matches!(name, "exp2" | "log2")
 }
 
 impl<'p> Site<'_, 'p> {
@@ -25,7 +31,11 @@ impl<'p> Site<'_, 'p> {
                 direction: op.get("comparison_direction", |direction| {
                     Direction::from_name(direction.as_str()?)
                 })?,
-                total_order: op.get_or("compare_type", "", Attribute::as_str)? == "TOTALORDER",
+                total_order: op.get_or("compare_type", false, |kind| match kind.as_str()? {
+                    "TOTALORDER" => Some(true),
+                    "NOTYPE" | "FLOAT" | "SIGNED" | "UNSIGNED" => Some(false),
+                    _ => None,
+                })?,
             }),
             "select" => Op::Select,
             "clamp" => Op::Clamp,
@@ -41,7 +51,15 @@ impl<'p> Site<'_, 'p> {
             "constant_like" => {
                 let (shape, value) =
                     (self.result_array(0)?, op.get("value", Attribute::as_scalar)?);
-                return self.emit(|e| e.splat(shape, value));
+                let mut filled = self.emit(|e| e.splat(shape, value))?;
+                for dimension in self.bounded_dimensions() {
+                    let size = self.add(Op::GetDimensionSize(dimension), &[self.operand(0)?])?;
+                    filled = self.emit(|e| set_dimension_size(e, filled, dimension, size))?;
+                }
+                return Ok(filled);
+            }
+            _ if let Some(function) = Function::from_name(name) => {
+                return self.apply_read(ReadOp::Function(function));
             }
             _ if let Some(op) = BinaryOp::from_name(&name.replace('_', "-")) => Op::Binary(op),
             _ if let Some(op) = unary_op(name) => Op::Unary(op),
@@ -76,6 +94,10 @@ impl<'p> Site<'_, 'p> {
 
     /// Repeats each operand to the result's dimensions, lining up the last ones unless an attribute says otherwise.
     fn broadcast_operands(&mut self) -> Result<()> {
+        let is_array = |&&operand: &&InstrId| self.array(operand).is_ok_and(|x| !x.is_scalar());
+        if self.operands.iter().filter(is_array).count() > 1 {
+            self.refuse_dynamic_stretching(self.operands.len())?;
+        }
         let sizes = self.result_array(0)?.dims();
         for position in 0..self.operands.len() {
             let operand = self.operands[position];

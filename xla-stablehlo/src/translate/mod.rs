@@ -1,21 +1,36 @@
 //! Operations to HLO: functions, regions and the values in scope. The files beside this one translate the ops.
 
+mod algorithm;
+mod bounded;
 mod calls;
 mod control;
 mod elementwise;
+mod inert;
 mod structured;
 
+use std::collections::VecDeque;
+
 use rustc_hash::{FxHashMap, FxHashSet};
+use xla_hlo::interchange::{Declared, ReadOp, lower_bounded_sizes};
 use xla_hlo::{
     Alias, ArrayShape, Computation, ComputationId, Emitter, InferError, InstrId, MAX_CALL_DEPTH,
     Metadata, Module, Op, Shape, ShapeIndex,
 };
 
 use crate::attribute::Attribute;
-use crate::ir::{Failure, Operation, Region, Result, ValueId};
+use crate::ir::{Failure, Operation, Region, Result, Type, ValueId};
+
+/// Where a program came from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    /// It may have any attribute, so one that is not known is refused.
+    Text,
+    /// The version of each op fixes its attributes.
+    Bytecode,
+}
 
 /// The module that the top-level `operations` describe: one `module`, or bare functions.
-pub(crate) fn module(operations: &[Operation]) -> Result<Module> {
+pub(crate) fn module(operations: &[Operation], form: Form) -> Result<Module> {
     let (mut name, mut body) = ("module", operations);
     if let [module] = operations
         && module.name == "module"
@@ -35,6 +50,8 @@ pub(crate) fn module(operations: &[Operation]) -> Result<Module> {
         functions: FxHashMap::default(),
         translated: FxHashMap::default(),
         decompositions: FxHashMap::default(),
+        bounded: FxHashMap::default(),
+        form,
         custom_call_bytes: 0,
         depth: 0,
     };
@@ -58,10 +75,11 @@ pub(crate) fn module(operations: &[Operation]) -> Result<Module> {
         });
     };
     translator.function(name, main)?;
+    let result = translator.declared_result(main);
     let mut module = translator.module;
     module.input_output_alias = donations(main, module.entry());
     xla_hlo::verify(&module).map_err(|error| main.fail(error))?;
-    Ok(module)
+    lower_bounded_sizes(module, Some(&result)).map_err(|error| main.fail(error))
 }
 
 /// Pairs each donated argument with the result that JAX chose for it, or else with a free one of its size.
@@ -78,6 +96,10 @@ fn donations(main: &Operation, entry: &Computation) -> Vec<Alias> {
         .into_iter()
         .map(|(index, shape)| Some((index, shape.as_array()?.byte_size())))
         .collect();
+    let mut by_size = FxHashMap::<usize, VecDeque<usize>>::default();
+    for (position, result) in results.iter().enumerate() {
+        result.iter().for_each(|(_, size)| by_size.entry(*size).or_default().push_back(position));
+    }
     let mut aliases = Vec::new();
     for (parameter, mark) in marked("tf.aliasing_output")
         .chain(marked("jax.buffer_donor").filter(|(_, mark)| mark.as_bool() == Some(true)))
@@ -89,14 +111,15 @@ fn donations(main: &Operation, entry: &Computation) -> Vec<Alias> {
         else {
             continue;
         };
-        let fits = |result: &&mut Option<(ShapeIndex, usize)>| {
-            result.as_ref().is_some_and(|(_, bytes)| *bytes == size)
+        let fits = |&position: &usize| matches!(results.get(position), Some(Some((_, bytes))) if *bytes == size);
+        let position = match mark {
+            Attribute::Number(_, xla_hlo::ElementType::Pred) => {
+                std::iter::from_fn(|| by_size.get_mut(&size)?.pop_front()).find(fits)
+            }
+            _ => mark.as_size().filter(fits),
         };
-        let chosen = match mark {
-            Attribute::Number(_, xla_hlo::ElementType::Pred) => results.iter_mut().find(fits),
-            _ => mark.as_size().and_then(|position| results.get_mut(position)).filter(fits),
-        };
-        aliases.extend(chosen.and_then(Option::take).map(|(output, _)| Alias {
+        let chosen = position.and_then(|position| results[position].take());
+        aliases.extend(chosen.map(|(output, _)| Alias {
             output,
             parameter,
             parameter_index: ShapeIndex::default(),
@@ -111,6 +134,9 @@ struct Translator<'p> {
     translated: FxHashMap<&'p str, ComputationId>,
     /// The computation for each CHLO op and operand shapes that has been met.
     decompositions: FxHashMap<(&'p str, Vec<ArrayShape>), ComputationId>,
+    /// The types of the values that are declared with a bounded dynamic size.
+    bounded: FxHashMap<ValueId, &'p Declared>,
+    form: Form,
     custom_call_bytes: usize,
     depth: usize,
 }
@@ -136,6 +162,26 @@ impl Body {
 }
 
 impl<'p> Translator<'p> {
+    fn declare(&mut self, id: ValueId, ty: &'p Type) {
+        let bounded = ty.as_ref().ok().filter(|declared| !declared.bounded.is_empty());
+        self.bounded.extend(bounded.map(|declared| (id, declared)));
+    }
+
+    /// The result of the entry, with the bounded dimensions of the values that `main` returns.
+    fn declared_result(&self, main: &Operation) -> Declared {
+        let mut operations = main.regions.iter().flat_map(|region| &region.operations);
+        let values = operations.find(|op| op.name == "return").map_or(&[][..], |op| &op.operands);
+        let places = values.iter().enumerate().flat_map(|(position, id)| {
+            let outer = (values.len() > 1).then_some(position);
+            let places =
+                self.bounded.get(id).into_iter().flat_map(|declared| declared.bounded.iter());
+            places.map(move |(index, dimension)| {
+                ([outer.as_slice(), index].concat()[..].into(), *dimension)
+            })
+        });
+        Declared { shape: self.module.entry().result_shape().clone(), bounded: places.collect() }
+    }
+
     /// The computation for the function `name`, which `caller` needs.
     fn function(&mut self, name: &'p str, caller: &Operation) -> Result<ComputationId> {
         if let Some(&id) = self.translated.get(name) {
@@ -182,6 +228,16 @@ impl<'p> Site<'_, 'p> {
     /// `op` on all this operation's operands.
     fn apply(&mut self, op: Op) -> Result<InstrId> {
         self.add(op, &self.operands.clone())
+    }
+
+    /// The same, for an op that the IR may lack.
+    fn apply_read(&mut self, op: ReadOp) -> Result<InstrId> {
+        let declared = match &self.op.results[..] {
+            [(_, ty)] => ty.as_ref().ok(),
+            _ => None,
+        };
+        let operands = self.operands.clone();
+        self.emit(|e| op.emit(e, &operands, declared))
     }
 
     fn fail(&self, message: impl std::fmt::Display) -> Failure {
@@ -291,6 +347,10 @@ impl<'p> Site<'_, 'p> {
             )));
         }
         self.translator.depth += 1;
+        region
+            .arguments
+            .iter()
+            .for_each(|argument| self.translator.declare(argument.id, &argument.ty));
         self.body.values.extend(
             region.arguments.iter().map(|argument| argument.id).zip(arguments.iter().copied()),
         );
@@ -315,6 +375,14 @@ impl<'p> Site<'_, 'p> {
         let is_annotation = op.name.starts_with("sdy.") || op.name == "unrealized_conversion_cast";
         let declared = if is_annotation { Vec::new() } else { self.result_shapes()? };
         let results = self.dispatch()?;
+        if self.translator.form == Form::Text
+            && !is_annotation
+            && let Some(key) = op.unread().find(|key| !inert::is_inert(&op.name, key))
+        {
+            return Err(self.fail(format!(
+                "attribute `{key:.60}` is not supported, and might change the result"
+            )));
+        }
         if results.len() != op.results.len() {
             return Err(self.fail(format!(
                 "gives {} results, but declares {}",
@@ -329,6 +397,7 @@ impl<'p> Site<'_, 'p> {
                 return Err(self.fail(format!("a result is declared as {declared}, but {found}")));
             }
         }
+        op.results.iter().for_each(|(id, ty)| self.translator.declare(*id, ty));
         self.body.values.extend(op.results.iter().map(|&(id, _)| id).zip(results));
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use xla_hlo::interchange::ReadOp;
 use xla_hlo::*;
 
 use super::Site;
@@ -33,19 +34,21 @@ impl Site<'_, '_> {
                 } else {
                     sizes("broadcast_dimensions")?
                 };
-                return Ok(vec![self.emit(|e| e.broadcast(x, result.dims(), &dimensions))?]);
-            }
-            // The result's type is static, so an operand that repeats its shape is dropped.
-            "iota" | "dynamic_iota" => {
-                self.operands.clear();
-                Op::Iota {
-                    shape: self.result_array(0)?.clone(),
-                    dimension: size("iota_dimension")?,
+                if op.name.starts_with("dynamic") {
+                    self.refuse_dynamic_stretching(1)?;
                 }
+                let repeated = self.emit(|e| e.broadcast(x, result.dims(), &dimensions))?;
+                return Ok(vec![self.with_listed_sizes(repeated, 1)?]);
             }
-            "reshape" | "dynamic_reshape" => {
-                self.operands.truncate(1);
-                Op::Reshape(self.result_array(0)?.dims().into())
+            "iota" | "dynamic_iota" => {
+                let shape = self.result_array(0)?.clone();
+                let iota = self.add(Op::Iota { shape, dimension: size("iota_dimension")? }, &[])?;
+                return Ok(vec![self.with_listed_sizes(iota, 0)?]);
+            }
+            "reshape" => Op::Reshape(self.result_array(0)?.dims().into()),
+            "dynamic_reshape" => {
+                let reshape = self.dynamic_reshape()?;
+                return Ok(vec![self.apply_read(reshape)?]);
             }
             "transpose" => Op::Transpose(sizes("permutation")?),
             "reverse" => Op::Reverse(sizes("dimensions")?),
@@ -107,13 +110,19 @@ impl Site<'_, '_> {
                         optional_sizes(key)
                     }
                 };
-                Op::Dot(Arc::new(Dot {
+                let dot = Op::Dot(Arc::new(Dot {
                     lhs_batch: optional_sizes("lhs_batching_dimensions")?,
                     rhs_batch: optional_sizes("rhs_batching_dimensions")?,
                     lhs_contracting: contracting("lhs_contracting_dimensions", last)?,
                     rhs_contracting: contracting("rhs_contracting_dimensions", 0)?,
                     result_type: self.result_array(0)?.element_type(),
-                }))
+                }));
+                match self.algorithm()? {
+                    Some(algorithm) => {
+                        return Ok(vec![self.apply_read(ReadOp::Product(dot, algorithm))?]);
+                    }
+                    None => dot,
+                }
             }
             "convolution" | "dynamic_conv" => self.convolution()?,
             "fft" => Op::Fft {
@@ -156,7 +165,9 @@ impl Site<'_, '_> {
             "tuple" => Op::Tuple,
             "get_tuple_element" => Op::GetTupleElement(size("index")?),
             "get_dimension_size" => Op::GetDimensionSize(size("dimension")?),
-            "set_dimension_size" => return Err(self.fail(crate::ir::DYNAMIC_SHAPES)),
+            "set_dimension_size" => {
+                return Ok(vec![self.apply_read(ReadOp::SetDimensionSize(size("dimension")?))?]);
+            }
             "after_all" | "create_token" => Op::AfterAll,
             "optimization_barrier" => {
                 self.operands = vec![self.one_or_tuple(&self.operands.clone())?];
@@ -177,12 +188,15 @@ impl Site<'_, '_> {
             "collective_permute" => self.collective(Collective::Permute {
                 to_self: !op.get("source_target_pairs", Attribute::as_integers)?.is_empty(),
             })?,
+            "collective_broadcast" if flag("has_dynamic_root")? => {
+                return Err(self.fail("`has_dynamic_root` is not supported"));
+            }
             "collective_broadcast" => self.collective(Collective::Broadcast)?,
             "replica_id" => Op::ReplicaId,
             "partition_id" => Op::PartitionId,
             _ => return Ok(vec![self.elementwise()?]),
         };
-        let result = self.apply(hlo)?;
+        let result = self.apply_read(ReadOp::Plain(hlo))?;
         self.results(result)
     }
 
@@ -200,8 +214,7 @@ impl Site<'_, '_> {
         };
         let Op::Constant(elements) = &computation[stored].op else {
             return Err(self.fail(format!(
-                "{}, so operand {position} must be a constant",
-                crate::ir::DYNAMIC_SHAPES
+                "operand {position} must be a constant, as dynamic shapes are not supported here"
             )));
         };
         let values = Attribute::Tensor(Tensor {

@@ -2,9 +2,11 @@
 
 mod accuracy;
 mod boundary;
+mod bounded;
 mod client;
 mod convert;
 mod debug_options;
+mod expanded;
 mod float_mode;
 mod other_device;
 #[cfg(target_os = "linux")]
