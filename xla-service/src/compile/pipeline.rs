@@ -59,7 +59,9 @@ pub fn pass_names(backend: Option<&dyn Backend>) -> Vec<&'static str> {
     names
 }
 
-/// Verifies a module and runs the shared pipeline on it: the result is what a backend would get.
+/// Verifies a module and runs the shared pipeline on it.
+///
+/// The result means what the module did: unlike a backend's, it keeps its layouts and its random draws.
 pub fn optimize(module: &Module, options: &DebugOptions) -> Result<Module> {
     let mut module = module.clone();
     let mut compilation = Compilation::new(&module, options, None, &[])?;
@@ -117,15 +119,16 @@ fn run_required(
     chosen: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let [layout_assignment, expand] = REQUIRED;
-    if chosen(layout_assignment) {
+    // Only a backend is told that the arrays it gets are transposes of the caller's.
+    if chosen(layout_assignment) && compilation.has_backend() {
         compilation.run_pass(layout_assignment, module, |module| Ok(layouts::run(module)))?;
     }
     if chosen(expand) {
-        // An executable is given its seed for each run. A module on its own must stand alone.
+        // An executable is given its seed for each run. A module on its own keeps its draws for then.
         let pass = if compilation.has_backend() {
             xla_hlo::expand_composites_with_seed
         } else {
-            xla_hlo::expand_composites
+            xla_hlo::expand_composites_but_rng
         };
         compilation.run_pass(expand, module, |module| {
             let expanded = pass(module).map_err(Error::invalid_argument)?;
