@@ -53,7 +53,7 @@ impl InputArgs {
                 inputs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             files.extend(parts.into_iter().map(|contents| (path, contents)));
         }
-        files.sort_by_key(|(_, contents)| !matches!(contents, Contents::Named(_)));
+        files.sort_by_key(|(_, contents)| !matches!(contents, Contents::Named { .. }));
         for (path, contents) in files {
             self.place(contents, &mut slots).with_context(|| path.display().to_string())?;
         }
@@ -75,7 +75,7 @@ impl InputArgs {
     fn place(&self, contents: Contents, slots: &mut [Slot]) -> Result<()> {
         let total = slots.len();
         match contents {
-            Contents::Named(arrays) => self.place_by_name(arrays, slots)?,
+            Contents::Named { arrays, is_all } => self.place_by_name(arrays, is_all, slots)?,
             Contents::InOrder(arrays) => {
                 let mut empty = slots.iter_mut().filter(|slot| slot.value.is_none());
                 for (name, array) in arrays {
@@ -107,7 +107,12 @@ impl InputArgs {
         Ok(())
     }
 
-    fn place_by_name(&self, arrays: Vec<(String, Array)>, slots: &mut [Slot]) -> Result<()> {
+    fn place_by_name(
+        &self,
+        arrays: Vec<(String, Array)>,
+        is_all: bool,
+        slots: &mut [Slot],
+    ) -> Result<()> {
         let whole = slots.iter().enumerate().filter(|(_, slot)| slot.path.is_empty());
         let parameters: Vec<_> =
             whole.filter_map(|(i, slot)| Some((slot.name.as_deref()?, i))).collect();
@@ -117,11 +122,11 @@ impl InputArgs {
         let unknown = some_names(unknown.iter().map(|(name, _)| name.as_str()));
         let advice = "to fill them in order, save the arrays without names, as arr_0, arr_1, ...";
         ensure!(
-            !parameters.is_empty(),
+            !(is_all && parameters.is_empty()),
             "its arrays have names ({unknown}), but the parameters do not; {advice}, \
              or keep the names in JAX's `as_text` with `debug_info=True`"
         );
-        if known.is_empty() {
+        if is_all && known.is_empty() {
             let names = some_names(parameters.iter().map(|&(name, _)| name));
             bail!("its arrays ({unknown}) match none of the parameters ({names}); {advice}");
         } else if !unknown.is_empty() {

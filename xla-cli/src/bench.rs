@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use xla_hlo::{Module, Shape};
+use xla_hlo::{Module, Shape, ShapeIndex};
 use xla_service::{Argument, Buffer, Client, Data, ExecuteOptions, Program};
 
 use crate::arguments::{InputArgs, upload};
@@ -53,7 +53,7 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     drop(source);
     run::refuse_infeed(&module, &client)?;
     if let Some(path) = &args.output {
-        outputs::check_destination(path, &program.signature().result)?;
+        outputs::check_destination(path, &module.result_at_bounds())?;
     }
 
     let mut runs =
@@ -61,7 +61,7 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     let first_run = runs.time(1)?;
     let (warm_run, count) = runs.median(args.seconds)?;
     if let Some((path, result)) = args.output.as_ref().zip(runs.result.as_ref()) {
-        outputs::save_arrays(path, &client.transfer_to_client(result)?)?;
+        outputs::save_arrays(path, &module.trim_result(client.transfer_to_client(result)?)?)?;
     }
 
     let (executable, device) =
@@ -110,12 +110,10 @@ impl<'a> Runs<'a> {
         arguments: Vec<Data>,
     ) -> Self {
         let signature = program.signature();
-        let position = |shape: &Shape, path| {
-            shape
-                .leaves()
-                .iter()
-                .position(|(leaf, _)| leaf == path)
-                .expect("the module was verified")
+        let parameters: Vec<_> = signature.parameters.iter().map(Shape::leaves).collect();
+        let results = signature.result.leaves();
+        let position = |leaves: &[(ShapeIndex, &Shape)], path| {
+            leaves.binary_search_by(|(leaf, _)| leaf.cmp(path)).expect("the module was verified")
         };
         let mut feedback: Vec<Option<Vec<Origin>>> = arguments.iter().map(|_| None).collect();
         for alias in &module.input_output_alias {
@@ -123,8 +121,8 @@ impl<'a> Runs<'a> {
                 arguments[alias.parameter].as_local().into_iter().flat_map(|value| value.leaves());
             let origins = feedback[alias.parameter]
                 .get_or_insert_with(|| leaves.cloned().map(Origin::Unchanged).collect());
-            origins[position(&signature.parameters[alias.parameter], &alias.parameter_index)] =
-                Origin::ResultLeaf(position(&signature.result, &alias.output));
+            origins[position(&parameters[alias.parameter], &alias.parameter_index)] =
+                Origin::ResultLeaf(position(&results, &alias.output));
         }
         Self {
             client,

@@ -5,9 +5,8 @@ use std::io::{self, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use xla_literal::npy::{self, NpyArray};
 use xla_literal::packed::PackedLiteralReader;
-use xla_literal::{Bytes, ElementType, Literal, npz, safetensors};
+use xla_literal::{Bytes, ElementType, Literal, npy, npz, safetensors};
 
 /// Raw data has no header to know it by, so its name must say what it is.
 pub const PACKED_EXTENSIONS: [&str; 3] = ["bin", "raw", "data"];
@@ -17,7 +16,11 @@ pub enum Contents {
     /// Arrays for the next parameters, each with its name in the file, if it has one.
     InOrder(Vec<(Option<String>, Array)>),
     /// Arrays for the parameters of the same names.
-    Named(Vec<(String, Array)>),
+    Named {
+        arrays: Vec<(String, Array)>,
+        /// Whether the file has nothing else, and so must have one that fits.
+        is_all: bool,
+    },
     /// Bytes for the next parameters, which give them their shapes.
     Packed(PackedLiteralReader<Box<dyn Source>>),
 }
@@ -27,7 +30,8 @@ impl<T: Read + Seek> Source for T {}
 
 pub enum Array {
     Typed(Literal),
-    NumPy(NpyArray),
+    /// One that could not be read is an error only if it is used.
+    NumPy(npz::Entry),
 }
 
 impl Array {
@@ -36,6 +40,7 @@ impl Array {
         Ok(match self {
             Self::Typed(literal) => literal,
             Self::NumPy(array) => {
+                let array = array?;
                 // Only one such type has two bytes.
                 let is_bf16 =
                     array.is_void && array.literal.array_shape()?.element_type().byte_size() == 2;
@@ -63,9 +68,10 @@ pub fn read(path: &Path) -> Result<Vec<Contents>> {
     let is_packed = PACKED_EXTENSIONS.contains(&&*extension(path));
     match Format::of(&head) {
         Some(Format::Npy) => {
-            Ok(vec![Contents::InOrder(vec![(None, Array::NumPy(npy::read(source)?))])])
+            Ok(vec![Contents::InOrder(vec![(None, Array::NumPy(Ok(npy::read(source)?)))])])
         }
-        Some(Format::Npz) => by_name_or_number(npz::read(source)?, Array::NumPy),
+        Some(Format::Npz) => by_name_or_number(npz::read_each(source)?, Array::NumPy),
+        Some(Format::Pickled) => bail!(npz::PYTORCH_CHECKPOINT),
         _ if is_packed => Ok(vec![Contents::Packed(PackedLiteralReader::new(source))]),
         Some(Format::Safetensors) if is_file => {
             by_name_or_number(safetensors::open(path)?, Array::Typed)
@@ -96,6 +102,8 @@ pub enum Format {
     Npy,
     Npz,
     Safetensors,
+    /// A checkpoint as PyTorch wrote them before version 1.6. Later ones are zip archives.
+    Pickled,
 }
 
 impl Format {
@@ -103,6 +111,8 @@ impl Format {
         match head {
             _ if head.starts_with(npy::MAGIC) => Some(Self::Npy),
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Some(Self::Npz),
+            // A pickle of PyTorch's magic number.
+            [0x80, 2, 0x8a, 10, 0x6c, 0xfc, 0x9c, 0x46, 0xf9, ..] => Some(Self::Pickled),
             // The length of a header, and the start of its JSON.
             [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Some(Self::Safetensors),
             _ => None,
@@ -119,7 +129,8 @@ fn by_name_or_number<T>(arrays: Vec<(String, T)>, wrap: fn(T) -> Array) -> Resul
     for (position, (name, _)) in numbered.iter().enumerate() {
         ensure!(number(name) == Some(position), "it has {name} where arr_{position} should be");
     }
+    let is_all = numbered.is_empty();
     let in_order = numbered.into_iter().map(|(name, array)| (Some(name), array)).collect();
-    let named = (!named.is_empty()).then_some(Contents::Named(named));
+    let named = (!named.is_empty()).then_some(Contents::Named { arrays: named, is_all });
     Ok(named.into_iter().chain([Contents::InOrder(in_order)]).collect())
 }

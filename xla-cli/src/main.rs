@@ -6,6 +6,8 @@ mod check;
 mod compiler;
 mod graph;
 mod inputs;
+#[cfg(unix)]
+mod interrupt;
 #[cfg(target_os = "linux")]
 mod memory;
 mod names;

@@ -32,6 +32,7 @@ fn container_limit() -> Option<libc::rlim_t> {
 /// Any other abort goes on when this returns.
 extern "C" fn on_abort(signal: libc::c_int) {
     const MESSAGE: &str = "error: out of memory\n";
+    crate::interrupt::remove_partial_file();
     // SAFETY: these calls are signal-safe, and the message is as long as it is said to be.
     unsafe {
         if WAS_REFUSED.get() {

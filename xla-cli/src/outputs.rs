@@ -1,5 +1,6 @@
 //! Writing files whole or not at all.
 
+use std::fs::File;
 use std::io::{BufWriter, Cursor, Seek, Write};
 use std::path::Path;
 
@@ -79,9 +80,10 @@ fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Sink) -> Result<()>
         }
         // A link keeps pointing where it did.
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let mut sink = BufWriter::new(temporary_beside(&path)?);
+        let file = temporary_beside(&path)?;
+        let mut sink = BufWriter::new(file.as_file());
         write(&mut sink)?;
-        let file = sink.into_inner().map_err(|error| error.into_error())?;
+        sink.into_inner().map_err(|error| error.into_error())?;
         if let Ok(old) = path.metadata() {
             file.as_file().set_permissions(old.permissions())?;
         }
@@ -103,11 +105,12 @@ fn temporary_beside(path: &Path) -> Result<NamedTempFile> {
         bail!("it is a folder");
     }
     ensure!(folder.is_dir(), "there is no folder {}", folder.display());
-    let mut builder = tempfile::Builder::new();
-    // As for any new file, less the umask. A temporary file would be private.
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    Ok(builder.prefix(".xla-").tempfile_in(folder)?)
+    let create = |temporary: &Path| {
+        #[cfg(unix)]
+        crate::interrupt::remove_on_signal(temporary)?;
+        File::create_new(temporary)
+    };
+    Ok(tempfile::Builder::new().prefix(".xla-").make_in(folder, create)?)
 }
 
 fn cannot_write(path: &Path) -> String {

@@ -44,7 +44,7 @@ pub struct Args {
 pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     let module = program::load(&args.program)?;
     if let Some(path) = &args.output {
-        outputs::check_destination(path, &module.signature().result)?;
+        outputs::check_destination(path, &module.result_at_bounds())?;
     }
     args.trace.as_deref().map(outputs::check_writable).transpose()?;
     let arguments = args.inputs.load(&module)?;
@@ -60,6 +60,7 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
         check::against_evaluator(&client, &module, &arguments, &result)?;
         say("the results agree with the evaluator's");
     }
+    let result = module.trim_result(result)?;
 
     // Files come first: the reader of standard output may leave at any time.
     let (records, mut text) = (profiler.records(), String::new());

@@ -105,3 +105,67 @@ fn arrays_pass_through_a_pipe() {
     assert!(first.wait().unwrap().success());
     assert_eq!(second.stdout, format!("{}\n", axpy_result()).as_bytes());
 }
+
+#[test]
+fn an_entry_that_is_no_array_matters_only_if_it_is_used() {
+    let (desk, [alpha, x, y]) = (Desk::new(), axpy_inputs());
+    let note = Literal::scalar(7u32);
+    desk.save_npz("named.npz", [("note", &note), ("alpha", &alpha), ("x", &x), ("y", &y)]);
+    desk.save_npz(
+        "numbered.npz",
+        [("note", &note), ("arr_0", &alpha), ("arr_1", &x), ("arr_2", &y)],
+    );
+    desk.save_npz("used.npz", [("alpha", &note), ("x", &x), ("y", &y)]);
+    for name in ["named.npz", "numbered.npz", "used.npz"] {
+        let mut bytes = desk.read(name);
+        let kind = bytes.windows(3).position(|descr| descr == b"<u4").unwrap();
+        bytes[kind..][..3].copy_from_slice(b"<U1");
+        desk.write(name, bytes);
+    }
+    desk.gives_axpy("run axpy.hlo -i named.npz");
+    desk.gives_axpy("run axpy.hlo -i numbered.npz");
+    desk.fails("run axpy.hlo -i used.npz", 1, "in `alpha.npy`: the array holds strings");
+}
+
+#[test]
+fn a_pytorch_checkpoint_is_named() {
+    let desk = Desk::new();
+    desk.write("pytorch_model.bin", b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.");
+    desk.save_npz("model.pt", [("model/data", &axpy_result())]);
+    let mut bytes = desk.read("model.pt");
+    while let Some(at) = bytes.windows(4).position(|extension| extension == b".npy") {
+        bytes[at..][..4].copy_from_slice(b".pkl");
+    }
+    desk.write("model.pt", bytes);
+    for name in ["pytorch_model.bin", "model.pt"] {
+        desk.fails(&format!("run axpy.hlo -i {name}"), 1, "this is a PyTorch checkpoint");
+    }
+}
+
+/// A limit on the size of files sends a signal in the middle of a write, or fails the write if that is ignored.
+#[cfg(unix)]
+#[test]
+fn a_write_that_is_cut_short_leaves_nothing_and_says_only_why() {
+    let desk = Desk::new();
+    desk.write("large.hlo", "x = f32[100000] iota(), iota_dimension=0");
+    for (setup, status, lines) in [("true", None, 0), ("trap '' XFSZ", Some(1), 1)] {
+        let script = format!(
+            r#"{setup} && ulimit -c 0 && ulimit -f 8 && exec "$0" run large.hlo -o out.npz"#
+        );
+        let mut command = Command::new("sh");
+        let output = command
+            .args(["-c", &script, env!("CARGO_BIN_EXE_xla")])
+            .current_dir(&desk.0)
+            .output()
+            .unwrap();
+        let errors = String::from_utf8(output.stderr).unwrap();
+        assert_eq!((output.status.code(), errors.lines().count()), (status, lines), "{errors}");
+        assert!(
+            errors
+                .lines()
+                .all(|line| line.starts_with("error: cannot write out.npz: File too large")),
+            "{errors}"
+        );
+        assert_eq!(std::fs::read_dir(&desk.0).unwrap().count(), 3);
+    }
+}

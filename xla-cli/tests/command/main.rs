@@ -4,6 +4,7 @@ mod files;
 mod inside;
 #[cfg(target_os = "linux")]
 mod limits;
+mod programs;
 mod serve;
 
 use std::fs::File;

@@ -1,0 +1,132 @@
+//! Programs as other tools write them, and as we write them for other tools.
+
+use super::*;
+
+/// What `program` prints, which must be the same after a round through `xla opt` in either form.
+#[track_caller]
+fn printed(desk: &Desk, program: impl AsRef<[u8]>, options: &str) -> String {
+    desk.write("program", program);
+    let printed = desk.ok(format!("run program {options}").trim());
+    for line in [
+        "opt program -o round.hlo",
+        "opt program -o round.pb",
+        "opt program --passes= -o plain.hlo",
+        "opt program --passes= -o plain.pb",
+    ] {
+        desk.ok(line);
+        let written = line.rsplit(' ').next().unwrap();
+        assert_eq!(desk.ok(format!("run {written} {options}").trim()), printed, "{line}");
+    }
+    printed.trim_end().to_owned()
+}
+
+#[test]
+fn programs_give_their_right_values_before_and_after_opt() {
+    let desk = Desk::new();
+    for (program, expected) in [
+        (
+            "HloModule m, entry_computation_layout={()->s32[2,2]{0,1}}
+             ENTRY main { x = s32[2,2] constant({{1, 2}, {3, 4}})  y = s32[2,2]{0,1} transpose(x), dimensions={1,0} }",
+            "s32[2,2]{0,1} {{1, 3}, {2, 4}}",
+        ),
+        (
+            "a = f32[2] constant({-0, 1})  b = f32[2] constant({0, nan})  c = compare(a, b), direction=LT, order=TOTAL",
+            "pred[2] {true, true}",
+        ),
+        ("a = u32[] constant(4000000000)  c = mulhi(a, a)", "u32[] 3725290298"),
+        (
+            "a = u64[2] rng-get-and-update-state(), delta=4  b = u64[2] rng-get-and-update-state(), delta=1
+             seed = u64[] custom-call(), custom_call_target=\"GetRngSeed\"  t = tuple(a, b, seed)",
+            "u64[2] {117515157, 0}\nu64[2] {117515161, 0}\nu64[] 0",
+        ),
+        (
+            "add { a = f32[] parameter(0)  b = f32[] parameter(1)  c = add(a, b) }
+             main { x = f32[4] constant({1, 2, 4, 8})  two = s32[] constant(2)  zero = f32[] constant(0)
+               kept = f32[<=4] set-dimension-size(x, two), dimensions={0}
+               total = f32[] reduce(kept, zero), dimensions={0}, to_apply=add  t = (f32[], f32[<=4]) tuple(total, kept) }",
+            "f32[] 3\nf32[2] {1, 2}",
+        ),
+        (
+            "x = s32[1,3] constant({{1, 2, 3}})  three = s32[] constant(3)
+             same = s32[1,3] set-dimension-size(x, three), dimensions={1}",
+            "s32[1,3] {{1, 2, 3}}",
+        ),
+        (
+            "func.func @main() -> tensor<2xi1> {
+               %a = stablehlo.constant dense_resource<weights> : tensor<2xf32>
+               %two = stablehlo.constant dense<2> : tensor<i32>
+               %same = stablehlo.set_dimension_size %a, %two, dim = 0 : (tensor<2xf32>, tensor<i32>) -> tensor<2xf32>
+               %b = stablehlo.constant dense<1.5> : tensor<f32>
+               %c = chlo.broadcast_compare %same, %b {comparison_direction = #chlo<comparison_direction LT>}
+                 : (tensor<2xf32>, tensor<f32>) -> tensor<2xi1>
+               return %c : tensor<2xi1> }
+             {-# dialect_resources: { builtin: { weights: \"0x040000000000803F00000040\" } } #-}",
+            "pred[2] {true, false}",
+        ),
+    ] {
+        assert_eq!(printed(&desk, program, ""), expected);
+    }
+}
+
+#[test]
+fn opt_keeps_the_layouts_and_names_of_parameters() {
+    let (desk, [_, x, y]) = (Desk::new(), axpy_inputs());
+    desk.save_npz("named.npz", [("w.1", &x), ("w.0", &y), ("pred", &x)]);
+    let program =
+        "a = f32[] constant(1)  w.0 = f32[2,2] parameter(0)  w.1 = f32[2,2]{0,1} parameter(1)
+        pred = f32[2,2] parameter(2)  d = subtract(w.1, w.0)  e = add(d, pred)";
+    assert_eq!(printed(&desk, program, "-i named.npz"), "f32[2,2] {{1.5, 3.5}, {5.5, 7.5}}");
+    assert!(desk.ok("opt program").contains(" _pred = "));
+}
+
+#[test]
+fn opt_keeps_random_draws_and_how_xla_makes_a_custom_call() {
+    let desk = Desk::new();
+    desk.write(
+        "call.mlir",
+        "func.func @main(%x: tensor<2x3xf32>, %low: tensor<f32>, %shape: tensor<1xi64>) -> (tensor<2x3xf32>, tensor<2xf32>) {
+           %y = stablehlo.custom_call @lapack_sgeqrf_ffi(%x) {mhlo.backend_config = {}, operand_layouts = [dense<[0, 1]> : tensor<2xindex>],
+             output_operand_aliases = [#stablehlo.output_operand_alias<output_tuple_indices = [], operand_index = 0, operand_tuple_indices = []>],
+             result_layouts = [dense<[0, 1]> : tensor<2xindex>]} : (tensor<2x3xf32>) -> tensor<2x3xf32>
+           %r = stablehlo.rng %low, %low, %shape, distribution = NORMAL : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> tensor<2xf32>
+           return %y, %r : tensor<2x3xf32>, tensor<2xf32> }",
+    );
+    desk.ok("opt call.mlir -o call.pb");
+    desk.ok("opt call.pb -o call.hlo");
+    let text = desk.ok("opt call.hlo");
+    for part in [
+        " rng(",
+        "f32[2,3]{0,1} custom-call(",
+        "operand_layout_constraints={f32[2,3]{0,1}}, output_to_operand_aliasing={{}: (0, {})}, api_version=API_VERSION_TYPED_FFI",
+    ] {
+        assert!(text.contains(part), "{text}");
+    }
+}
+
+#[test]
+fn a_module_may_be_inside_one_of_xlas_dumps() {
+    let desk = Desk::new();
+    desk.ok("opt axpy.hlo -o dump.pb");
+    for _ in ["HloProto", "HloSnapshot"] {
+        let inner = desk.read("dump.pb");
+        let header = [0x0a, inner.len() as u8 | 0x80, (inner.len() >> 7) as u8];
+        desk.write("dump.pb", [&header[..], &inner, &[0x1a, 0]].concat());
+        desk.gives_axpy("run dump.pb -i inputs.npz");
+    }
+}
+
+/// Each reshape divides the index of the next, which once doubled the time to compile.
+#[test]
+fn a_long_chain_of_reshapes_and_transposes_compiles() {
+    let desk = Desk::new();
+    let link = |(i, dims): (usize, &&str)| {
+        format!(
+            "a{i} = f32[{dims}] reshape(v{i})  v{} = transpose(a{i}), dimensions={{1,0}}\n",
+            i + 1
+        )
+    };
+    let links: String =
+        ["10,21", "14,15", "35,6"].iter().cycle().take(100).enumerate().map(link).collect();
+    desk.write("chain.hlo", format!("v0 = f32[6,35] parameter(0)\n{links}"));
+    assert_eq!(desk.ok("run chain.hlo -o /dev/null --check"), "");
+}
