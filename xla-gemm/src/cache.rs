@@ -23,8 +23,8 @@ pub enum CachePolicy {
     IfSignificantSpeedup,
     /// Always.
     Always,
-    /// If the product would otherwise pack it into panels. That is true of at most one operand,
-    /// and not of the matrix in a matrix-vector product of floats.
+    /// If the product would otherwise pack it into panels. That is taken to be true of at most one
+    /// operand, and is not of the matrix in a matrix-vector product of floats.
     IfPacked,
 }
 
@@ -80,22 +80,35 @@ impl PackedLayout {
 
     /// The size of an entry: the elements, padded to whole blocks. Bytes have no room to subtract
     /// a zero point in, so 8-bit entries also hold an `i32` for the sum of each column.
+    ///
+    /// A size that is too large to count is `usize::MAX`.
     pub fn bytes(&self) -> usize {
-        let rows = self.rows.next_multiple_of(self.kernel_rows.max(1));
-        let columns = self.columns.next_multiple_of(self.kernel_columns.max(1));
+        let padded = |length: usize, block: usize| {
+            length.checked_next_multiple_of(block.max(1)).unwrap_or(usize::MAX)
+        };
         let sum = if self.element.bytes() == 1 { size_of::<i32>() } else { 0 };
-        columns * (rows * self.element.bytes() + sum)
+        let column = padded(self.rows, self.kernel_rows).saturating_mul(self.element.bytes());
+        column.saturating_add(sum).saturating_mul(padded(self.columns, self.kernel_columns))
     }
 }
 
 /// A packed matrix. The cache does not eject an entry while one of these is held.
 #[derive(Clone, Debug)]
-pub struct Packed(Arc<Buffer>);
+pub struct Packed {
+    buffer: Arc<Buffer>,
+    /// The bytes before the notes.
+    length: usize,
+}
 
 impl Packed {
     /// What the packer wrote, aligned to 64 bytes.
     pub fn bytes(&self) -> &[u8] {
-        self.0.bytes()
+        &self.buffer.bytes()[..self.length]
+    }
+
+    /// What the packer noted about the values.
+    pub(crate) fn notes(&self) -> &[u8] {
+        &self.buffer.bytes()[self.length..]
     }
 }
 
@@ -154,12 +167,24 @@ impl PrepackedCache {
     /// The packed form of `source`. On a miss, `pack` fills [`PackedLayout::bytes`] zeroed bytes.
     ///
     /// An entry larger than the budget is kept until the next miss. `None` means that `source` has
-    /// no identity, or that the rules of [`PrepackedCache::start_run`] turned it away.
+    /// no identity, that the rules of [`PrepackedCache::start_run`] turned it away, or that there is
+    /// no memory for it.
     pub fn get(
         &self,
         source: &MatrixRef<'_>,
         packed: PackedLayout,
         pack: impl FnOnce(&mut [u8]),
+    ) -> Option<(Packed, CacheAction)> {
+        self.get_with_notes(source, packed, 0, |bytes, _| pack(bytes))
+    }
+
+    /// Also gives `pack` a few bytes for [`Packed::notes`]. Like the key, they are not counted.
+    pub(crate) fn get_with_notes(
+        &self,
+        source: &MatrixRef<'_>,
+        packed: PackedLayout,
+        note_bytes: usize,
+        pack: impl FnOnce(&mut [u8], &mut [u8]),
     ) -> Option<(Packed, CacheAction)> {
         let identity = source.identity?;
         let key = Key {
@@ -179,13 +204,16 @@ impl PrepackedCache {
             }
         }
         // Packing is slow, so it is done unlocked, and another thread may get there first.
-        let mut buffer = Buffer::new(packed.bytes());
-        pack(buffer.bytes_mut());
+        let length = packed.bytes();
+        let mut buffer = Buffer::new(length.checked_add(note_bytes)?)?;
+        let (bytes, notes) = buffer.bytes_mut().split_at_mut(length);
+        pack(bytes, notes);
+        let packed = Packed { buffer: Arc::new(buffer), length };
         identity.note_cached_in(&self.entries);
         let mut entries = self.entries.lock();
         Some(match entries.touch(&key) {
             Some(found) => (found, CacheAction::GotExistingEntry),
-            None => (entries.insert(key, buffer), CacheAction::InsertedNewEntry),
+            None => (entries.insert(key, packed), CacheAction::InsertedNewEntry),
         })
     }
 
@@ -252,22 +280,21 @@ impl Entries {
         }
         let staying = self.map.values().filter(|entry| !self.can_eject(entry));
         let staying: usize = staying.map(|entry| entry.packed.bytes().len()).sum();
-        staying + key.packed.bytes() <= self.budget
+        staying.saturating_add(key.packed.bytes()) <= self.budget
     }
 
     fn can_eject(&self, entry: &Entry) -> bool {
-        let is_pinned = Arc::strong_count(&entry.packed.0) > 1;
+        let is_pinned = Arc::strong_count(&entry.packed.buffer) > 1;
         !is_pinned && self.run_start.is_none_or(|start| entry.last_used <= start)
     }
 
-    fn insert(&mut self, key: Key, buffer: Buffer) -> Packed {
-        self.bytes += buffer.bytes().len();
+    fn insert(&mut self, key: Key, packed: Packed) -> Packed {
+        self.bytes += packed.bytes().len();
         while self.bytes > self.budget {
             let candidates = self.map.values().filter(|entry| self.can_eject(entry));
             let Some(oldest) = candidates.map(|entry| entry.last_used).min() else { break };
             self.remove_where(|_, entry| entry.last_used == oldest);
         }
-        let packed = Packed(Arc::new(buffer));
         self.clock += 1;
         self.map.insert(key, Entry { packed: packed.clone(), last_used: self.clock });
         packed

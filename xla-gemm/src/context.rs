@@ -3,10 +3,14 @@
 use std::sync::Arc;
 
 use crate::params::integer_range;
+use crate::product::{self, Report, Request};
 use crate::{
-    Accumulator, ElementType, Error, InstructionSet, MatrixMut, MatrixRef, MulParams,
-    PrepackedCache, Threads, product,
+    Accumulator, ElementType, Error, InstructionSet, Layout, MatrixMut, MatrixRef, MulParams,
+    PrepackedCache, Threads,
 };
+
+/// The most elements in an operand. Only a stride of 0 lets one have so many.
+const MOST_ELEMENTS: u64 = 1 << 48;
 
 /// The threads and the cache that products share. Several threads may use one context at once.
 /// A clone has the same threads and cache.
@@ -16,6 +20,7 @@ pub struct Context {
     cache: Arc<PrepackedCache>,
     /// Always one that the CPU has.
     instruction_set: InstructionSet,
+    pub(crate) avoids_subnormals: bool,
 }
 
 impl Context {
@@ -26,7 +31,12 @@ impl Context {
 
     /// A context with a pool or a cache budget of the caller's choosing.
     pub fn from_parts(threads: Threads, cache: PrepackedCache) -> Self {
-        Self { threads: threads.into(), cache: cache.into(), instruction_set: Default::default() }
+        Self {
+            threads: threads.into(),
+            cache: cache.into(),
+            instruction_set: InstructionSet::default(),
+            avoids_subnormals: xla_float_mode::subnormals_are_slow(),
+        }
     }
 
     /// Forces a family of kernels. One that this CPU cannot run is an error.
@@ -40,6 +50,17 @@ impl Context {
     /// The kernels that products run on.
     pub fn instruction_set(&self) -> InstructionSet {
         self.instruction_set
+    }
+
+    /// The name of the kernel, such as `avx2-f32` or `amx-bf16`, for a product with these types of
+    /// sums and operands, and these layouts of its operands and destination.
+    pub fn kernel_name(
+        &self,
+        sums: ElementType,
+        operands: [ElementType; 2],
+        layouts: [&Layout; 3],
+    ) -> &'static str {
+        product::kernel_name(self.instruction_set, sums, operands, layouts)
     }
 
     /// The threads, which can run other loops too.
@@ -66,13 +87,32 @@ impl Context {
         params: &MulParams<'_, A>,
         destination: &mut MatrixMut<'_>,
     ) -> Result<(), Error> {
+        self.mul_and_report(lhs, rhs, params, destination).map(drop)
+    }
+
+    pub(crate) fn mul_and_report<A: Accumulator>(
+        &self,
+        lhs: &MatrixRef<'_>,
+        rhs: &MatrixRef<'_>,
+        params: &MulParams<'_, A>,
+        destination: &mut MatrixMut<'_>,
+    ) -> Result<Report, Error> {
         check_types(A::TYPE, lhs, rhs, destination)?;
         check_shapes(lhs, rhs, destination)?;
         params.check(destination)?;
-        if !destination.layout.is_empty() {
-            A::multiply(product::Request { context: self, lhs, rhs, params, destination });
+        if destination.layout.is_empty() {
+            return Ok(Report::default());
         }
-        Ok(())
+        check_size("left operand", lhs)?;
+        check_size("right operand", rhs)?;
+        let Self { ref threads, ref cache, instruction_set, avoids_subnormals } = *self;
+        let request =
+            Request { threads, cache, instruction_set, avoids_subnormals, lhs, rhs, destination };
+        Ok(match A::TYPE {
+            ElementType::F32 => request.sum_in_f32(&params.cast()),
+            ElementType::F64 => request.sum_in_f64(&params.cast()),
+            _ => request.sum_in_i32(&params.cast()),
+        })
     }
 }
 
@@ -96,6 +136,12 @@ fn check_shapes(
     } else {
         Err(Error::Shapes { lhs, rhs, destination })
     }
+}
+
+fn check_size(role: &'static str, operand: &MatrixRef<'_>) -> Result<(), Error> {
+    let shape = operand.layout.shape();
+    let elements = shape.iter().fold(1u64, |count, &length| count.saturating_mul(length as u64));
+    if elements <= MOST_ELEMENTS { Ok(()) } else { Err(Error::TooLarge { role, shape }) }
 }
 
 fn check_types(

@@ -2,8 +2,6 @@
 
 use half::{bf16, f16};
 
-use crate::kernel::Lane;
-
 /// The type of a matrix's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -21,7 +19,7 @@ pub enum ElementType {
 
 impl ElementType {
     /// The size of one element.
-    pub fn bytes(self) -> usize {
+    pub const fn bytes(self) -> usize {
         match self {
             Self::U8 | Self::I8 => 1,
             Self::I16 | Self::F16 | Self::Bf16 => 2,
@@ -43,6 +41,33 @@ pub trait Accumulator: Element + Lane {}
 impl Accumulator for f32 {}
 impl Accumulator for f64 {}
 impl Accumulator for i32 {}
+
+/// The unit that kernels work in, for sums and for packed operands alike. A packed lane holds as
+/// many narrower elements as fit, which are neighbours in depth.
+pub trait Lane: Element + Default + PartialOrd {
+    /// The lanes in a cache line, which are the columns of a panel.
+    const PANEL: usize = 64 / size_of::<Self>();
+    const IS_FLOAT: bool = !matches!(Self::TYPE, ElementType::I32);
+
+    fn plus(self, other: Self) -> Self;
+}
+
+macro_rules! lanes {
+    ($($type:ty: $plus:expr;)*) => {$(
+        impl Lane for $type {
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                $plus(self, other)
+            }
+        }
+    )*};
+}
+
+lanes! {
+    f32: std::ops::Add::add;
+    f64: std::ops::Add::add;
+    i32: i32::wrapping_add;
+}
 
 /// Conversions to and from the accumulators. It cannot be named outside, which seals [`Element`].
 pub trait Convert: bytemuck::Pod + Send + Sync {

@@ -27,4 +27,6 @@ pub enum Error {
     UnknownInstructionSet(String),
     #[error("this CPU cannot run the {0} matrix kernels; choose {choices}", choices = InstructionSet::choices())]
     UnsupportedInstructionSet(InstructionSet),
+    #[error("the {role}, of (batch, rows, columns) {shape:?}, has more than 2^48 elements")]
+    TooLarge { role: &'static str, shape: [usize; 3] },
 }

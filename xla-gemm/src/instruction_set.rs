@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use crate::Error;
 
-/// A family of kernels. All read the same packed forms, and integer products are the same on each.
-/// The last bits of a float product may differ.
+/// A family of kernels. Integer products are the same on each. The last bits of a float product may
+/// differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum InstructionSet {
@@ -16,19 +16,35 @@ pub enum InstructionSet {
     Neon,
     /// Any CPU: SSE2 on x86-64, and plain Rust elsewhere.
     Portable,
-    /// x86-64 with AVX-512 F and BW. It has not been run on such a CPU, so it is never the default.
+    /// x86-64 with AVX-512 F, BW and VL. Bytes are multiplied with VNNI, if the CPU has that too.
     Avx512,
+    /// [`Self::Avx512`] without VNNI, as on Skylake.
+    Avx512Bw,
+    /// [`Self::Avx2`], with AVX-VNNI for bytes.
+    AvxVnni,
+    /// [`Self::Avx512`], with AMX for the products of `f32`, `bf16` and bytes that are large enough
+    /// to gain. It needs Linux.
+    Amx,
 }
 
 impl InstructionSet {
     /// In order of preference.
-    const ALL: [Self; 4] = [Self::Avx2, Self::Neon, Self::Portable, Self::Avx512];
+    const ALL: [Self; 7] = [
+        Self::Amx,
+        Self::Avx512,
+        Self::Avx512Bw,
+        Self::AvxVnni,
+        Self::Avx2,
+        Self::Neon,
+        Self::Portable,
+    ];
 
     /// Those that this CPU can run, the default first.
     pub fn supported() -> impl Iterator<Item = Self> {
         Self::ALL.into_iter().filter(|set| set.is_supported())
     }
 
+    /// The standard library counts a feature only if the system has enabled its registers.
     pub(crate) fn is_supported(self) -> bool {
         match self {
             #[cfg(target_arch = "x86_64")]
@@ -38,10 +54,19 @@ impl InstructionSet {
                     && is_x86_feature_detected!("f16c")
             }
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => {
+            Self::AvxVnni => Self::Avx2.is_supported() && is_x86_feature_detected!("avxvnni"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 | Self::Avx512Bw => {
                 Self::Avx2.is_supported()
                     && is_x86_feature_detected!("avx512f")
                     && is_x86_feature_detected!("avx512bw")
+                    && is_x86_feature_detected!("avx512vl")
+            }
+            #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+            Self::Amx => {
+                Self::Avx512.is_supported()
+                    && is_x86_feature_detected!("avx512vnni")
+                    && crate::cpu::may_use_tiles()
             }
             Self::Neon => cfg!(all(target_arch = "aarch64", target_feature = "neon")),
             other => other == Self::Portable,
@@ -54,6 +79,9 @@ impl InstructionSet {
             Self::Neon => "neon",
             Self::Portable => "portable",
             Self::Avx512 => "avx512",
+            Self::Avx512Bw => "avx512bw",
+            Self::AvxVnni => "avxvnni",
+            Self::Amx => "amx",
         }
     }
 
@@ -79,7 +107,7 @@ impl fmt::Display for InstructionSet {
 impl FromStr for InstructionSet {
     type Err = Error;
 
-    /// Reads `avx2`, `avx512`, `neon` or `portable`.
+    /// Reads `amx`, `avx512`, `avx512bw`, `avxvnni`, `avx2`, `neon` or `portable`.
     fn from_str(name: &str) -> Result<Self, Error> {
         let found = Self::ALL.into_iter().find(|set| set.name() == name);
         found.ok_or_else(|| Error::UnknownInstructionSet(name.to_owned()))

@@ -66,15 +66,16 @@ impl Axis {
         self.stride() == Some(1)
     }
 
-    /// The distance of position `index` from position 0, in elements.
+    /// The distance of position `index` from position 0, in elements. It wraps if it is too far to
+    /// count, which it never is within a matrix.
     pub fn offset(&self, mut index: usize) -> isize {
         let Some((&(_, outer_stride), inner)) = self.dimensions.split_first() else { return 0 };
-        let mut offset = 0;
+        let mut offset = 0isize;
         for &(length, stride) in inner.iter().rev() {
-            offset += (index % length) as isize * stride;
-            index /= length;
+            offset = offset.wrapping_add(stride.wrapping_mul((index % length.max(1)) as isize));
+            index /= length.max(1);
         }
-        offset + index as isize * outer_stride
+        offset.wrapping_add(outer_stride.wrapping_mul(index as isize))
     }
 }
 

@@ -18,14 +18,16 @@
 //! ```
 //!
 //! Invariants:
-//! - The order of each sum follows from shapes, layouts and the [`InstructionSet`] alone. A product
-//!   has the same bits at every thread count, cached or not.
+//! - A product's bits follow from its operands, their layouts, the CPU and the [`InstructionSet`].
+//!   They are the same at every thread count, cached or not, in any caller's floating-point mode.
+//! - Subnormals, infinities and NaN have their IEEE meaning on every kernel.
 //! - Integer sums are exact, modulo 2³².
 //! - The cache is keyed by [`Identity`], never by address, so it cannot serve a stale product.
 //! - A product that has run before on the same threads allocates nothing.
 
 mod cache;
 mod context;
+mod cpu;
 mod element;
 mod error;
 mod identity;

@@ -28,18 +28,22 @@ impl Default for Storage {
 }
 
 impl Buffer {
-    pub fn new(length: usize) -> Self {
+    /// `None` if there is not that much memory.
+    pub fn new(length: usize) -> Option<Self> {
         if length >= HUGE_PAGE
-            && let Ok(map) = MmapMut::map_anon(length + HUGE_PAGE)
+            && let Ok(map) = MmapMut::map_anon(length.checked_add(HUGE_PAGE)?)
         {
             let start = map.as_ptr().align_offset(HUGE_PAGE);
             // Only a hint: small pages work too.
             #[cfg(target_os = "linux")]
             let _ = map.advise_range(memmap2::Advice::HugePage, start, length);
-            return Self { storage: Storage::Mapped(map), start, length };
+            return Some(Self { storage: Storage::Mapped(map), start, length });
         }
-        let heap = vec![0; length + CACHE_LINE];
-        Self { start: heap.as_ptr().align_offset(CACHE_LINE), storage: Storage::Heap(heap), length }
+        let mut heap = Vec::new();
+        heap.try_reserve_exact(length + CACHE_LINE).ok()?;
+        heap.resize(length + CACHE_LINE, 0);
+        let start = heap.as_ptr().align_offset(CACHE_LINE);
+        Some(Self { storage: Storage::Heap(heap), start, length })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -59,11 +63,30 @@ impl Buffer {
     }
 
     /// Room for `count` elements. The contents are lost if it has to grow.
+    ///
+    /// This is for working memory, which a plan keeps to a few megabytes whatever the operands are.
     pub fn reserve<T: Pod>(&mut self, count: usize) -> *mut T {
         let length = count * size_of::<T>();
         if length > self.length {
-            *self = Self::new(length.next_power_of_two());
+            // A block that fills much of a cache must be contiguous to spread evenly over its sets.
+            let least = if length > HUGE_PAGE / 8 { HUGE_PAGE } else { 0 };
+            *self = Self::new(length.next_power_of_two().max(least))
+                .expect("there is no memory left for a matrix product to work in");
         }
         self.bytes_mut().as_mut_ptr().cast()
+    }
+}
+
+/// Memory of which each task writes a part of its own.
+#[derive(Clone, Copy)]
+pub(crate) struct SharedPointer<T>(pub *mut T);
+
+// SAFETY: only unsafe code can use the pointer, and that keeps tasks to their own parts.
+#[allow(unsafe_code)]
+unsafe impl<T> Sync for SharedPointer<T> {}
+
+impl<T> SharedPointer<T> {
+    pub fn get(&self) -> *mut T {
+        self.0
     }
 }

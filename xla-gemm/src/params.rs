@@ -22,6 +22,8 @@ pub struct Multiplier {
 }
 
 impl Multiplier {
+    const ONE: Self = Self { mantissa: 1 << 30, exponent: 1 };
+
     /// The mantissa must be 0 or more, and the exponent from -31 to 7.
     pub fn new(mantissa: i32, exponent: i32) -> Result<Self, Error> {
         if mantissa < 0 || !(-31..=7).contains(&exponent) {
@@ -40,6 +42,7 @@ impl Multiplier {
     }
 
     /// Scales `sum` with a single rounding, ties going up.
+    #[inline(always)]
     fn apply(self, sum: i32) -> i64 {
         let shift = 31 - self.exponent;
         (i64::from(sum) * i64::from(self.mantissa) + (1 << (shift - 1))) >> shift
@@ -76,6 +79,13 @@ enum Multipliers<'a> {
     One,
     PerTensor(Multiplier),
     PerChannel(&'a [Multiplier]),
+}
+
+/// The channels of a row of sums.
+#[derive(Clone, Copy)]
+pub(crate) enum RowChannels {
+    All(usize),
+    CountingFrom(usize),
 }
 
 impl<'a, A: Accumulator> MulParams<'a, A> {
@@ -117,34 +127,63 @@ impl<'a, A: Accumulator> MulParams<'a, A> {
         self.bias.map_or(Ok(()), |bias| check("bias", bias.len()))
     }
 
+    /// The same parameters, for code in which `A` goes by the name `B`.
+    pub(crate) fn cast<B: Accumulator>(&self) -> MulParams<'a, B> {
+        let Self { bias, multipliers, clamp, channels, on_block } = *self;
+        let clamp = clamp.map(|(lowest, highest)| (B::convert(lowest), B::convert(highest)));
+        MulParams { bias: bias.map(bytemuck::cast_slice), multipliers, clamp, channels, on_block }
+    }
+
     /// Whether sums go unchanged into a destination of their own type.
     pub(crate) fn is_plain(&self) -> bool {
         self.bias.is_none() && self.clamp.is_none() && matches!(self.multipliers, Multipliers::One)
     }
 
-    /// Takes `sums` through every step but the conversion. `channel` maps an index into them.
+    /// Takes `sums` through every step but the conversion. Each instruction set has its own copy.
+    #[inline(always)]
     pub(crate) fn apply(
         &self,
         sums: &mut [A],
-        channel: impl Fn(usize) -> usize,
+        channels: RowChannels,
         destination: ElementType,
         zero_point: i32,
     ) {
-        if let Some(bias) = self.bias {
-            for (index, sum) in sums.iter_mut().enumerate() {
-                *sum = sum.plus(bias[channel(index)]);
+        use RowChannels::{All, CountingFrom};
+        match (self.bias, channels) {
+            (None, _) => {}
+            (Some(bias), All(channel)) => {
+                let bias = bias[channel];
+                for sum in &mut *sums {
+                    *sum = sum.plus(bias);
+                }
+            }
+            (Some(bias), CountingFrom(first)) => {
+                for (sum, &bias) in sums.iter_mut().zip(&bias[first..]) {
+                    *sum = sum.plus(bias);
+                }
             }
         }
-        let range = integer_range(destination);
+        let range = integer_range(destination).filter(|_| !A::IS_FLOAT);
         if let Some((lowest, highest)) = range {
-            for (index, sum) in sums.iter_mut().enumerate() {
-                let scaled = match self.multipliers {
-                    Multipliers::One => sum.to_i32().into(),
-                    Multipliers::PerTensor(multiplier) => multiplier.apply(sum.to_i32()),
-                    Multipliers::PerChannel(each) => each[channel(index)].apply(sum.to_i32()),
-                };
-                let shifted = scaled + i64::from(zero_point);
-                *sum = A::convert(shifted.clamp(lowest.into(), highest.into()) as i32);
+            let scale = |sum: A, multiplier: Multiplier| {
+                let shifted = multiplier.apply(sum.to_i32()) + i64::from(zero_point);
+                A::convert(shifted.max(lowest.into()).min(highest.into()) as i32)
+            };
+            let shared = match (self.multipliers, channels) {
+                (Multipliers::One, _) => Some(Multiplier::ONE),
+                (Multipliers::PerTensor(multiplier), _) => Some(multiplier),
+                (Multipliers::PerChannel(each), All(channel)) => Some(each[channel]),
+                (Multipliers::PerChannel(each), CountingFrom(first)) => {
+                    for (sum, &multiplier) in sums.iter_mut().zip(&each[first..]) {
+                        *sum = scale(*sum, multiplier);
+                    }
+                    None
+                }
+            };
+            if let Some(multiplier) = shared {
+                for sum in &mut *sums {
+                    *sum = scale(*sum, multiplier);
+                }
             }
         }
         if let Some((lowest, highest)) = self.clamp {

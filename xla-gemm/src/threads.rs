@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use xla_float_mode::FloatMode;
 
 /// How long an idle helper keeps its core.
 const STAY_AWAKE: Duration = Duration::from_millis(1);
@@ -86,12 +87,21 @@ impl Iterator for Tasks<'_> {
 impl Threads {
     /// `count` threads in all, the caller's among them. With 1 or 0, none is ever started.
     pub fn new(count: usize) -> Self {
-        Self { shared: Shared::new(count.max(1), true), pool: OnceLock::new() }
+        Self {
+            shared: Shared::new(count.clamp(1, rayon::max_num_threads()), true),
+            pool: OnceLock::new(),
+        }
     }
 
     /// As many threads as `pool` has: the caller's, and the rest borrowed from it.
     pub fn on_pool(pool: Arc<ThreadPool>) -> Self {
         Self { shared: Shared::new(pool.current_num_threads(), false), pool: Some(pool).into() }
+    }
+
+    /// As if the system had refused to start any helper.
+    #[cfg(test)]
+    pub(crate) fn without_helpers(count: usize) -> Self {
+        Self { shared: Shared::new(count, true), pool: None.into() }
     }
 
     /// The most threads that work on one loop.
@@ -102,7 +112,8 @@ impl Threads {
     /// Calls `task` once with each number below `tasks`, and returns when all calls have.
     ///
     /// A loop that starts while another is running, nested or not, runs on its caller alone.
-    /// A panic in a task is passed on to the caller.
+    /// A panic in a task is passed on to the caller. Tasks run in IEEE's default floating-point
+    /// mode, and each thread gets its own back afterwards.
     pub fn parallel_for(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
         self.share(tasks, true, &|mine| mine.for_each(task));
     }
@@ -112,7 +123,8 @@ impl Threads {
         let shared = &*self.shared;
         let wants_help = wants_help && tasks > 1 && self.count() > 1;
         let Some(turn) = wants_help.then(|| shared.turn.try_lock()).flatten() else {
-            return body(&mut Tasks { private: 0..tasks, seats: &[], seats_to_visit: 0..0 });
+            let mut tasks = Tasks { private: 0..tasks, seats: &[], seats_to_visit: 0..0 };
+            return FloatMode::Ieee.run(|| body(&mut tasks));
         };
         let boundary = |seat: usize| (tasks as u128 * seat as u128).div_ceil(self.count() as u128);
         for (index, seat) in shared.seats.iter().enumerate() {
@@ -169,7 +181,8 @@ impl Shared {
     fn work(&self, seat: usize, body: Body<'_>) {
         let seats_to_visit = seat..seat + self.seats.len();
         let mut tasks = Tasks { private: 0..0, seats: &self.seats, seats_to_visit };
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| body(&mut tasks))) {
+        let work = || FloatMode::Ieee.run(|| body(&mut tasks));
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
             self.panic.lock().get_or_insert(panic);
         }
     }

@@ -1,6 +1,8 @@
 //! Vectors as plain arrays, for the compiler to map onto whatever the target has.
 
-use super::vector::{Rearrange, Vector};
+use super::lift::Lift;
+use super::vector::{Rearrange, Transpose, Vector};
+use crate::element::Lane;
 
 macro_rules! vector {
     ($lane:ty, |$sum:ident, $a:ident, $b:ident| $add_product:expr) => {
@@ -21,6 +23,11 @@ macro_rules! vector {
                 }
                 self
             }
+
+            #[inline(always)]
+            unsafe fn add(self, other: Self) -> Self {
+                std::array::from_fn(|lane| self[lane].plus(other[lane]))
+            }
         }
     };
 }
@@ -36,3 +43,7 @@ vector!(i32, |sum, a, b| {
 impl Rearrange for [f32; 4] {}
 impl Rearrange for [f64; 2] {}
 impl Rearrange for [i32; 4] {}
+impl Transpose for [f32; 4] {}
+impl Transpose for [f64; 2] {}
+impl Lift for [f32; 4] {}
+impl Lift for [f64; 2] {}

@@ -2,31 +2,30 @@
 
 use std::arch::aarch64::*;
 
-use super::vector::{MOST_LANES, Rearrange, Vector};
-use super::{Kernels, kernels};
+use super::lift::Lift;
+use super::table::{float_kernel, pair_kernel};
+use super::vector::{MOST_TRANSPOSED, Rearrange, Transpose, Vector};
+use super::{Kernel, pack};
 use crate::{Element, ElementType};
 
-pub static F32: Kernels<f32> = kernels!(
-    #[inline(never)]
+pub static F32: Kernel<f32> = float_kernel!(
+    "neon-f32",
+    inline(never),
     [float32x4_t; 4],
-    f32,
-    pack
+    pack::rows::<float32x4_t>,
+    pack::panels::<float32x4_t>
 );
-pub static F64: Kernels<f64> = kernels!(
-    #[inline(never)]
+pub static F64: Kernel<f64> = float_kernel!(
+    "neon-f64",
+    inline(never),
     [float64x2_t; 4],
-    f64,
-    pack
+    pack::rows::<float64x2_t>,
+    pack::panels::<float64x2_t>
 );
-pub static I32: Kernels<i32> = kernels!(
-    #[inline(never)]
-    [int32x4_t; 4],
-    i32,
-    pack_pairs
-);
+pub static PAIRS: Kernel<i32> = pair_kernel!("neon-i16", inline(never), [int32x4_t; 4]);
 
 macro_rules! vector {
-    ($vector:ty, $lane:ty, $splat:ident, |$sum:ident, $a:ident, $b:ident| $add_product:expr) => {
+    ($vector:ty, $lane:ty, $splat:ident, $add:ident, |$sum:ident, $a:ident, $b:ident| $add_product:expr) => {
         impl Vector for $vector {
             type Lane = $lane;
 
@@ -44,6 +43,12 @@ macro_rules! vector {
             }
 
             #[inline(always)]
+            unsafe fn add(self, other: Self) -> Self {
+                // SAFETY: this module is compiled only for targets with NEON.
+                unsafe { $add(self, other) }
+            }
+
+            #[inline(always)]
             fn prefetch<T>(address: *const T) {
                 // SAFETY: the instruction changes nothing, and never faults.
                 unsafe {
@@ -58,9 +63,9 @@ macro_rules! vector {
     };
 }
 
-vector!(float32x4_t, f32, vdupq_n_f32, |sum, a, b| vfmaq_f32(sum, a, b));
-vector!(float64x2_t, f64, vdupq_n_f64, |sum, a, b| vfmaq_f64(sum, a, b));
-vector!(int32x4_t, i32, vdupq_n_s32, |sum, a, b| {
+vector!(float32x4_t, f32, vdupq_n_f32, vaddq_f32, |sum, a, b| vfmaq_f32(sum, a, b));
+vector!(float64x2_t, f64, vdupq_n_f64, vaddq_f64, |sum, a, b| vfmaq_f64(sum, a, b));
+vector!(int32x4_t, i32, vdupq_n_s32, vaddq_s32, |sum, a, b| {
     let (a, b) = (vreinterpretq_s16_s32(a), vreinterpretq_s16_s32(b));
     let low = vmull_s16(vget_low_s16(a), vget_low_s16(b));
     vaddq_s32(sum, vpaddq_s32(low, vmull_high_s16(a, b)))
@@ -89,9 +94,11 @@ impl Rearrange for float32x4_t {
             }
         }
     }
+}
 
+impl Transpose for float32x4_t {
     #[inline(always)]
-    unsafe fn transpose(mut square: [Self; MOST_LANES]) -> [Self; MOST_LANES] {
+    unsafe fn transpose(mut square: [Self; MOST_TRANSPOSED]) -> [Self; MOST_TRANSPOSED] {
         // Interleaving the top half with the bottom half, twice over, transposes four rows.
         for _ in 0..2 {
             let [a, b, c, d, ..] = square;
@@ -106,3 +113,6 @@ impl Rearrange for float32x4_t {
 
 impl Rearrange for float64x2_t {}
 impl Rearrange for int32x4_t {}
+impl Transpose for float64x2_t {}
+impl Lift for float32x4_t {}
+impl Lift for float64x2_t {}

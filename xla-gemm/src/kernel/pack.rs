@@ -1,46 +1,30 @@
-//! Packing floats: copying a block from any layout and type into the form that the kernel reads.
-//!
-//! The right operand becomes panels, each one cache line wide, with its lines in depth order. The
-//! left operand, when it is packed at all, becomes plain rows. Both are padded with zeros to whole
-//! cache lines.
+//! Packing floats with vectors of up to 32 bytes, from any layout and type into rows or panels.
 
-use super::vector::{MOST_LANES, Rearrange};
-use super::{Lane, with_float_source};
-use crate::element::Convert;
-use crate::{Element, ElementType};
-
-/// A block to pack. Its elements lie at `source + lines[i] + depth[k]`.
-pub struct Pack<'a, T> {
-    pub source: *const u8,
-    pub element: ElementType,
-    pub zero_point: i32,
-    /// The rows of a left operand, or the columns of a right one.
-    pub lines: &'a [isize],
-    pub depth: &'a [isize],
-    pub target: *mut T,
-    /// From one packed row, or one panel, to the next.
-    pub stride: usize,
-}
+use super::format::Pack;
+use super::vector::{MOST_TRANSPOSED, Rearrange, Transpose};
+use super::with_float_source;
+use crate::Element;
+use crate::element::{Convert, Lane};
 
 /// # Safety
 /// The source must be valid as described, and the target for every padded row.
 #[inline(always)]
-pub unsafe fn rows<V: Rearrange>(pack: &Pack<'_, V::Lane>) {
-    let strides = (pack.stride, V::Lane::PANEL);
+pub unsafe fn rows<V: Transpose>(pack: &Pack<'_>) {
+    let strides = (pack.stride / size_of::<V::Lane>(), V::Lane::PANEL);
     // SAFETY: the caller checked both sides.
     with_float_source!(pack.element, V::Lane, S => unsafe {
-        copy::<V, S>(pack.source.cast(), pack.lines, pack.depth, pack.target, strides)
+        copy::<V, S>(pack.source.cast(), pack.lines, pack.depth, pack.target.cast(), strides)
     })
 }
 
 /// # Safety
 /// The source must be valid as described, and the target for every padded panel.
 #[inline(always)]
-pub unsafe fn panels<V: Rearrange>(pack: &Pack<'_, V::Lane>) {
-    let strides = (V::Lane::PANEL, pack.stride);
+pub unsafe fn panels<V: Transpose>(pack: &Pack<'_>) {
+    let strides = (V::Lane::PANEL, pack.stride / size_of::<V::Lane>());
     // SAFETY: the caller checked both sides.
     with_float_source!(pack.element, V::Lane, S => unsafe {
-        copy::<V, S>(pack.source.cast(), pack.depth, pack.lines, pack.target, strides)
+        copy::<V, S>(pack.source.cast(), pack.depth, pack.lines, pack.target.cast(), strides)
     })
 }
 
@@ -53,7 +37,7 @@ pub fn is_run(offsets: &[isize]) -> bool {
 /// Cuts `inner` into cache lines, and puts line `l` of `outer[o]` at
 /// `o * outer_stride + l * line_stride`. The loops follow the source, as it is the colder side.
 #[inline(always)]
-unsafe fn copy<V: Rearrange, S: Element>(
+unsafe fn copy<V: Transpose, S: Element>(
     source: *const S,
     outer: &[isize],
     inner: &[isize],
@@ -109,7 +93,7 @@ unsafe fn copy_line<V: Rearrange, S: Element>(from: *const S, to: *mut V::Lane) 
 
 /// Reads a vector at each of `starts`, and writes them as the columns of `LANES` cache lines.
 #[inline(always)]
-unsafe fn transpose<V: Rearrange, S: Element>(
+unsafe fn transpose<V: Transpose, S: Element>(
     source: *const S,
     starts: &[isize],
     target: *mut V::Lane,
@@ -118,7 +102,7 @@ unsafe fn transpose<V: Rearrange, S: Element>(
     // SAFETY: the caller checked both sides.
     unsafe {
         for first in (0..V::PER_LINE).map(|index| index * V::LANES) {
-            let mut square = [V::zero(); MOST_LANES];
+            let mut square = [V::zero(); MOST_TRANSPOSED];
             for (lane, vector) in square.iter_mut().enumerate().take(V::LANES) {
                 if let Some(&start) = starts.get(first + lane) {
                     *vector = V::widen(source.offset(start));

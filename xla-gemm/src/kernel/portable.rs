@@ -1,6 +1,7 @@
 //! Kernels that need only the target's baseline, on vectors of 16 bytes.
 
-use super::{Kernels, kernels};
+use super::table::{float_kernel, pair_kernel};
+use super::{Kernel, pack};
 
 // SSE2 is part of x86-64, and the compiler makes far worse use of it when given arrays.
 cfg_select! {
@@ -14,21 +15,18 @@ cfg_select! {
     }
 }
 
-pub static F32: Kernels<f32> = kernels!(
-    #[inline(never)]
+pub static F32: Kernel<f32> = float_kernel!(
+    "portable-f32",
+    inline(never),
     [F32x4; 2],
-    f32,
-    pack
+    pack::rows::<F32x4>,
+    pack::panels::<F32x4>
 );
-pub static F64: Kernels<f64> = kernels!(
-    #[inline(never)]
+pub static F64: Kernel<f64> = float_kernel!(
+    "portable-f64",
+    inline(never),
     [F64x2; 2],
-    f64,
-    pack
+    pack::rows::<F64x2>,
+    pack::panels::<F64x2>
 );
-pub static I32: Kernels<i32> = kernels!(
-    #[inline(never)]
-    [I32x4; 2],
-    i32,
-    pack_pairs
-);
+pub static PAIRS: Kernel<i32> = pair_kernel!("portable-i16", inline(never), [I32x4; 2]);

@@ -1,9 +1,32 @@
-//! Converting a row of results and putting it in the destination.
+//! The way of a row of sums into the destination.
 
 use half::{bf16, f16};
 
-use super::Lane;
-use crate::{Element, ElementType};
+use super::vector::Rearrange;
+use crate::element::Lane;
+use crate::params::RowChannels;
+use crate::{Accumulator, Element, ElementType, MulParams};
+
+/// The arguments of [`MulParams::apply`].
+pub struct Steps<'a, T> {
+    pub params: &'a MulParams<'a, T>,
+    pub channels: RowChannels,
+    pub destination: ElementType,
+    pub zero_point: i32,
+}
+
+#[inline(always)]
+pub fn apply<T: Accumulator>(steps: &Steps<'_, T>, sums: &mut [T]) {
+    steps.params.apply(sums, steps.channels, steps.destination, steps.zero_point);
+}
+
+/// Adds to each sum a term of its own, and one that they share.
+#[inline(always)]
+pub fn add<T: Lane>(sums: &mut [T], terms: &[T], shared: T) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum = sum.plus(term.plus(shared));
+    }
+}
 
 pub struct Store<'a, T> {
     pub values: &'a [T],
@@ -16,26 +39,26 @@ pub struct Store<'a, T> {
 /// # Safety
 /// Each place must be valid, and this thread's alone.
 #[inline(always)]
-pub unsafe fn store<T: Lane>(store: &Store<'_, T>) {
+pub unsafe fn store<V: Rearrange>(store: &Store<'_, V::Lane>) {
     use ElementType::*;
     // SAFETY: the caller keeps the same contract.
     unsafe {
-        match (T::TYPE, store.element) {
-            (I32, U8) => store_as::<T, u8>(store),
-            (I32, I8) => store_as::<T, i8>(store),
-            (I32, I16) => store_as::<T, i16>(store),
-            (I32, I32) => store_as::<T, i32>(store),
-            (F32, F16) => store_as::<T, f16>(store),
-            (F32, Bf16) => store_as::<T, bf16>(store),
-            (F32 | F64, F32) => store_as::<T, f32>(store),
-            (F32 | F64, F64) => store_as::<T, f64>(store),
+        match (V::Lane::TYPE, store.element) {
+            (I32, U8) => store_as::<V, u8>(store),
+            (I32, I8) => store_as::<V, i8>(store),
+            (I32, I16) => store_as::<V, i16>(store),
+            (I32, I32) => store_as::<V, i32>(store),
+            (F32, F16) => store_as::<V, f16>(store),
+            (F32, Bf16) => store_as::<V, bf16>(store),
+            (F32 | F64, F32) => store_as::<V, f32>(store),
+            (F32 | F64, F64) => store_as::<V, f64>(store),
             _ => unreachable!("`Context::mul` checked the types"),
         }
     }
 }
 
 #[inline(always)]
-unsafe fn store_as<T: Lane, D: Element>(store: &Store<'_, T>) {
+unsafe fn store_as<V: Rearrange, D: Element>(store: &Store<'_, V::Lane>) {
     let target = store.target.cast::<D>();
     // SAFETY: the caller checked each place.
     unsafe {
@@ -44,8 +67,15 @@ unsafe fn store_as<T: Lane, D: Element>(store: &Store<'_, T>) {
                 *target.offset(offset) = D::convert(value);
             }
         } else {
-            for (index, &value) in store.values.iter().enumerate() {
-                *target.add(index) = D::convert(value);
+            // The compiler makes vectors of the other conversions by itself.
+            let vectors =
+                if D::TYPE == ElementType::F16 { store.values.len() / V::LANES } else { 0 };
+            for at in (0..vectors).map(|index| index * V::LANES) {
+                V::load(store.values.as_ptr().add(at)).narrow(target.add(at).cast());
+            }
+            let done = vectors * V::LANES;
+            for (index, &value) in store.values[done..].iter().enumerate() {
+                *target.add(done + index) = D::convert(value);
             }
         }
     }

@@ -1,11 +1,15 @@
 //! What the kernels need of an instruction set.
 
-use super::Lane;
-use crate::Element;
-use crate::element::Convert;
+use half::f16;
 
-/// The most lanes in a vector that can [`Rearrange`].
-pub const MOST_LANES: usize = 8;
+use crate::Element;
+use crate::element::{Convert, Lane};
+
+/// The most lanes in a vector.
+pub const MOST_LANES: usize = 16;
+
+/// The most lanes in a vector that can [`Transpose`].
+pub const MOST_TRANSPOSED: usize = 8;
 
 /// One register of lanes.
 ///
@@ -19,12 +23,20 @@ pub trait Vector: Copy {
     /// `row[offset]` in every lane.
     unsafe fn broadcast(row: *const Self::Lane, offset: isize) -> Self;
 
-    /// `self + a * b`. For integers, each lane of `a` and `b` holds two factors.
+    /// `self + a * b`. For integers, each lane of `a` and `b` holds several factors.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
+
+    unsafe fn add(self, other: Self) -> Self;
 
     /// Starts to bring the line at `address`, which may be any address, into the cache.
     #[inline(always)]
     fn prefetch<T>(_address: *const T) {}
+
+    /// Hides where `address` came from, so that nothing is worked out from it beforehand.
+    #[inline(always)]
+    fn hide<T>(address: *const T) -> *const T {
+        address
+    }
 
     #[inline(always)]
     unsafe fn zero() -> Self {
@@ -43,9 +55,17 @@ pub trait Vector: Copy {
         // SAFETY: the caller checked the pointer.
         unsafe { target.cast::<Self>().write_unaligned(self) }
     }
+
+    #[inline(always)]
+    unsafe fn lanes(self) -> [Self::Lane; MOST_LANES] {
+        let mut lanes = [Self::Lane::default(); MOST_LANES];
+        // SAFETY: `lanes` holds a vector.
+        unsafe { self.store(lanes.as_mut_ptr()) };
+        lanes
+    }
 }
 
-/// What packing and matrix-vector products need besides, of a vector of 16 or 32 bytes.
+/// What packing, storing and matrix-vector products need besides.
 ///
 /// # Safety
 /// As for [`Vector`].
@@ -72,21 +92,54 @@ pub trait Rearrange: Vector {
         unsafe { Self::load(lanes.as_ptr()) }
     }
 
+    /// Stores the first `count` lanes.
     #[inline(always)]
-    unsafe fn lanes(self) -> [Self::Lane; MOST_LANES] {
-        let mut lanes = [Self::Lane::default(); MOST_LANES];
-        // SAFETY: `lanes` holds a vector.
-        unsafe { self.store(lanes.as_mut_ptr()) };
-        lanes
+    unsafe fn store_some(self, target: *mut Self::Lane, count: usize) {
+        // SAFETY: the caller checked `count` elements.
+        unsafe { target.copy_from_nonoverlapping(self.lanes().as_ptr(), count) }
     }
 
+    /// Rounds each lane to `f16`, and stores those.
+    #[inline(always)]
+    unsafe fn narrow(self, target: *mut f16) {
+        // SAFETY: the caller checked an element for each lane.
+        unsafe {
+            for (index, &lane) in self.lanes()[..Self::LANES].iter().enumerate() {
+                *target.add(index) = f16::convert(lane);
+            }
+        }
+    }
+
+    /// The sum of the lanes, taken by halves.
+    #[inline(always)]
+    unsafe fn total(self) -> Self::Lane {
+        // SAFETY: the caller checked the CPU.
+        let mut lanes = unsafe { self.lanes() };
+        for half in [8, 4, 2, 1].into_iter().filter(|&half| half < Self::LANES) {
+            for lane in 0..half {
+                lanes[lane] = lanes[lane].plus(lanes[lane + half]);
+            }
+        }
+        lanes[0]
+    }
+}
+
+/// What [`super::pack`] needs of a vector of 16 or 32 bytes.
+///
+/// # Safety
+/// As for [`Vector`].
+pub trait Transpose: Rearrange {
     /// Transposes the square made of the first `LANES` vectors.
     #[inline(always)]
-    unsafe fn transpose(square: [Self; MOST_LANES]) -> [Self; MOST_LANES] {
+    unsafe fn transpose(square: [Self; MOST_TRANSPOSED]) -> [Self; MOST_TRANSPOSED] {
+        let mut columns = square;
         // SAFETY: the caller checked the CPU, and each column holds a vector.
         unsafe {
             let rows = square.map(|row| row.lanes());
-            std::array::from_fn(|index| Self::load(rows.map(|row| row[index]).as_ptr()))
+            for (index, column) in columns.iter_mut().enumerate().take(Self::LANES) {
+                *column = Self::load(rows.map(|row| row[index]).as_ptr());
+            }
         }
+        columns
     }
 }

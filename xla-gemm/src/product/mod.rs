@@ -1,102 +1,134 @@
-//! Running a product that [`Context::mul`] has checked.
+//! Running a product that [`Context::mul`](crate::Context::mul) has checked.
 //!
-//! `plan` chooses a method and cuts the destination into blocks, `worker` computes one block at a
-//! time, and `output` delivers it. All rely on the checks made when the matrices were built: every
-//! position of a layout lies in its slice, and no two of the destination's coincide.
+//! `choice` picks a kernel and a method, `plan` cuts the destination into blocks, and `worker` takes
+//! one block at a time. It has `vectors` or `matrix_unit` compute the sums, and `output` deliver them.
+//! All rely on the checks made when the matrices were built: every position of a layout lies in its
+//! slice, and no two of the destination's coincide.
 #![allow(unsafe_code)]
 
+mod cached;
+mod choice;
+mod job;
+mod matrix_unit;
 mod offsets;
 mod operand;
 mod output;
 mod plan;
+mod slot;
+mod subnormals;
+mod vectors;
 mod worker;
+mod zero_points;
 
 use std::cell::Cell;
+use std::sync::atomic::AtomicU8;
 
-use self::operand::{Form, Operand};
+use xla_float_mode::FloatMode;
+
+use self::cached::Cached;
+use self::choice::{Choice, Method};
+#[cfg(test)]
+pub use self::job::Detour;
+use self::job::Job;
+pub use self::job::Report;
+use self::operand::Operand;
 use self::output::Output;
-use self::plan::{Method, Plan};
-use crate::kernel::{Kernels, Lane};
-use crate::memory::Buffer;
-use crate::{Accumulator, Context, MatrixMut, MatrixRef, MulParams, Packed};
+use self::plan::Plan;
+use crate::kernel::{Format, Sum};
+use crate::memory::{Buffer, SharedPointer};
+use crate::{
+    ElementType, InstructionSet, Layout, MatrixMut, MatrixRef, MulParams, PrepackedCache, Threads,
+};
 
-pub struct Request<'a, 'b, T> {
-    pub context: &'a Context,
+pub struct Request<'a, 'b> {
+    pub threads: &'a Threads,
+    pub cache: &'a PrepackedCache,
+    /// One that the CPU has.
+    pub instruction_set: InstructionSet,
+    pub avoids_subnormals: bool,
     pub lhs: &'a MatrixRef<'a>,
     pub rhs: &'a MatrixRef<'a>,
-    pub params: &'a MulParams<'a, T>,
     pub destination: &'a mut MatrixMut<'b>,
-}
-
-/// What every thread knows of a product. It may be the transpose of the one requested.
-struct Product<'a, T: 'static> {
-    kernels: &'static Kernels<T>,
-    left: Operand<'a>,
-    right: Operand<'a>,
-    cached_left: Option<Packed>,
-    cached_right: Option<Packed>,
-    output: Output<'a, T>,
-    plan: Plan,
-    /// The sums of each slice of the depth, if there are several.
-    slice_sums: SharedPointer<T>,
-}
-
-/// Memory of which each task writes a part of its own.
-#[derive(Clone, Copy)]
-struct SharedPointer<T>(*mut T);
-
-// SAFETY: tasks have disjoint blocks, so no place is written by two threads.
-unsafe impl<T> Sync for SharedPointer<T> {}
-
-impl<T> SharedPointer<T> {
-    fn get(&self) -> *mut T {
-        self.0
-    }
 }
 
 thread_local! {
     static SLICE_SUMS: Cell<Buffer> = Cell::default();
 }
 
-pub fn multiply<T: Accumulator>(request: Request<'_, '_, T>) {
-    let Request { context, lhs, rhs, params, destination } = request;
+// These are not generic, so that products are compiled once, here, and not in each caller's crate.
+impl Request<'_, '_> {
+    pub fn sum_in_f32(self, params: &MulParams<'_, f32>) -> Report {
+        FloatMode::Ieee.run(|| multiply(self, params))
+    }
+
+    pub fn sum_in_f64(self, params: &MulParams<'_, f64>) -> Report {
+        FloatMode::Ieee.run(|| multiply(self, params))
+    }
+
+    pub fn sum_in_i32(self, params: &MulParams<'_, i32>) -> Report {
+        FloatMode::Ieee.run(|| multiply(self, params))
+    }
+}
+
+pub fn kernel_name(
+    set: InstructionSet,
+    sums: ElementType,
+    operands: [ElementType; 2],
+    layouts: [&Layout; 3],
+) -> &'static str {
+    FloatMode::Ieee.run(|| match sums {
+        ElementType::F32 => Choice::<f32>::new(set, operands, layouts).name(),
+        ElementType::F64 => Choice::<f64>::new(set, operands, layouts).name(),
+        _ => Choice::<i32>::new(set, operands, layouts).name(),
+    })
+}
+
+fn multiply<T: Sum>(request: Request<'_, '_>, params: &MulParams<'_, T>) -> Report {
+    let Request { threads, cache, instruction_set, avoids_subnormals, lhs, rhs, destination } =
+        request;
+    let layouts = [&*lhs.layout, &*rhs.layout, &*destination.layout];
+    let choice = Choice::<T>::new(instruction_set, [lhs.element, rhs.element], layouts);
     let (mut left, mut right) = (Operand::left(lhs), Operand::right(rhs));
+    let is_transposed = choice.is_better_transposed(&left, &right, &destination.layout);
     let mut output = Output::new(destination, params);
-    if plan::is_better_transposed::<T>(&left, &right, &output) {
+    if is_transposed {
         std::mem::swap(&mut left, &mut right);
         output.transpose();
     }
-    let kernels = T::kernels(context.instruction_set());
-    let uncached = Method::choose::<T>(&left, &right);
-    let right_form = if uncached.is_matvec() { Form::Rows } else { Form::Panels };
-    let cached_left = left.cached(context, kernels, Form::Rows, right.width);
-    let cached_right = uncached.as_read(&right).cached(context, kernels, right_form, left.width);
-    let is_cached = cached_right.is_some();
+
+    let uncached = choice.method(&left, &right);
+    let (formats, in_panels) =
+        (choice.formats(uncached), choice.in_panels(uncached, &left, &right));
+    let find = |operand: Operand<'_>, format: &'static Format, other_width, is_in_panels| {
+        let is_wanted = operand.is_cacheable(other_width, is_in_panels);
+        is_wanted.then(|| Cached::find(&operand, format, &choice, cache, threads))?
+    };
+    let cached = [
+        find(left, formats[0], right.width, in_panels[0]),
+        find(uncached.as_read(&right), formats[1], left.width, in_panels[1]),
+    ];
+    let is_cached = cached[1].is_some();
     let method = if is_cached && !uncached.is_matvec() { Method::Panels } else { uncached };
-    let plan = Plan::new::<T>(method, &left, &right, is_cached, context.threads().count());
+    let plan = Plan::new(&choice, method, &left, &right, is_cached, threads.count());
 
     let mut slice_sums = (plan.slices > 1).then(|| SLICE_SUMS.take());
     let pointer =
         slice_sums.as_mut().map(|sums| sums.reserve(plan.slices * plan.slice_size::<T>()));
-    let product = Product {
-        kernels,
-        left,
-        right,
-        cached_left,
-        cached_right,
+    let job = Job {
+        choice,
+        operands: [left, right],
+        formats,
+        cached,
         output,
         plan,
         slice_sums: SharedPointer(pointer.unwrap_or_default()),
+        avoids_subnormals,
+        detours: AtomicU8::new(0),
     };
-    let plan = &product.plan;
-    context.threads().share(plan.tasks(), plan.is_parallel, &|tasks| worker::run(&product, tasks));
+    threads.share(job.plan.tasks(), job.plan.is_parallel, &|tasks| worker::run(&job, tasks));
     if let Some(buffer) = slice_sums {
-        worker::add_slices(&product);
+        worker::add_slices(&job);
         SLICE_SUMS.set(buffer);
     }
-}
-
-/// The lanes that `depth` elements are packed into.
-fn steps<T: Lane>(depth: usize) -> usize {
-    depth.div_ceil(T::DEPTH)
+    job.report()
 }

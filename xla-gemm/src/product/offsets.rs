@@ -19,6 +19,15 @@ impl Offsets {
         self.set_pattern(count, 0, stride as isize);
     }
 
+    /// Like `set_evenly`, but starting again from 0 after each `period` offsets.
+    pub fn set_cyclically(&mut self, count: usize, stride: usize, period: usize) {
+        self.pattern = None;
+        self.values.clear();
+        for first in (0..count).step_by(period) {
+            self.extend(period.min(count - first), 0, stride as isize);
+        }
+    }
+
     /// The offsets of some `positions` of an axis.
     pub fn set_along(&mut self, axis: &Axis, positions: Range<usize>) {
         if let Some(stride) = axis.stride() {

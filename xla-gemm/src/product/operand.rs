@@ -3,9 +3,12 @@
 use std::ops::Range;
 
 use super::offsets::Offsets;
-use super::{SharedPointer, steps};
-use crate::kernel::{Kernels, Lane, Pack};
-use crate::{Axis, Context, ElementType, MatrixRef, Order, Packed, PackedLayout};
+use crate::kernel::{Extent, Format, Pack};
+use crate::{Axis, MatrixRef};
+
+/// The most depth that is packed at once, which keeps the tables small. It is a whole number of steps
+/// in every format, and more than the matrix unit's pass over floats, which has one extent for each group.
+const MOST_DEPTH: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub struct Operand<'a> {
@@ -15,29 +18,7 @@ pub struct Operand<'a> {
     pub depth: &'a Axis,
     /// The number of lines.
     pub width: usize,
-    is_left: bool,
-}
-
-/// How an operand is packed.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Form {
-    Rows,
-    Panels,
-}
-
-impl Form {
-    /// From one packed row or panel to the next, in lanes.
-    pub fn stride<T: Lane>(self, depth: usize) -> usize {
-        match self {
-            Self::Rows => steps::<T>(depth).next_multiple_of(T::PANEL),
-            Self::Panels => steps::<T>(depth) * T::PANEL,
-        }
-    }
-
-    /// The lines in one packed row or panel.
-    pub fn lines<T: Lane>(self) -> usize {
-        if self == Self::Rows { 1 } else { T::PANEL }
-    }
+    pub is_left: bool,
 }
 
 /// Room for the offsets of a block's lines and depth.
@@ -53,6 +34,27 @@ pub struct Part {
     pub batch: usize,
     pub lines: Range<usize>,
     pub depth: Range<usize>,
+}
+
+/// Where a packed [`Part`] lies.
+#[derive(Clone, Copy)]
+pub struct Groups {
+    pub first: *const u8,
+    /// The bytes from one group of lines to the next.
+    pub stride: usize,
+    /// One for each group, if the format has them.
+    pub extents: *const Extent,
+}
+
+impl Groups {
+    /// Of an operand that is not packed, but lies as if it were.
+    pub fn in_place(first: *const u8, stride: usize) -> Self {
+        Self { first, stride, extents: std::ptr::null() }
+    }
+
+    pub fn group(&self, index: usize) -> *const u8 {
+        self.first.wrapping_add(index * self.stride)
+    }
 }
 
 impl<'a> Operand<'a> {
@@ -78,82 +80,56 @@ impl<'a> Operand<'a> {
         bytes.as_ptr().wrapping_offset(offset * element.bytes() as isize)
     }
 
+    /// Whether the caller wants it cached.
+    pub fn is_cacheable(&self, other_width: usize, is_in_panels: bool) -> bool {
+        let MatrixRef { identity, policy, .. } = self.matrix;
+        identity.is_some() && policy.caches(other_width, is_in_panels) && self.depth.length() > 0
+    }
+
+    /// What stands for zero among its packed elements.
+    pub fn packed_zero_point(&self, format: &Format) -> i32 {
+        self.matrix.zero_point - format.shift(self.matrix.element, self.matrix.zero_point)
+    }
+
     /// # Safety
-    /// `part` must lie in the operand, and `target` have room for it at this stride.
-    pub unsafe fn pack<T: Lane>(
-        &self,
-        kernels: &Kernels<T>,
-        form: Form,
-        part: &Part,
-        (target, stride): (*mut T, usize),
-        tables: &mut Tables,
-    ) {
-        /// Keeps the tables small. It is a whole number of cache lines in every form.
-        const MOST_DEPTH: usize = 1024;
+    /// `part` must lie in the operand, and `target` be writable, with room for it.
+    pub unsafe fn pack(&self, format: &Format, part: &Part, target: Groups, tables: &mut Tables) {
         let MatrixRef { element, zero_point, .. } = *self.matrix;
-        let kernel = if form == Form::Rows { kernels.pack_rows } else { kernels.pack_panels };
-        let source = self.start(part.batch);
+        let (source, shift) = (self.start(part.batch), format.shift(element, zero_point));
+        let (stride, extents) = (target.stride, target.extents.cast_mut());
         tables.lines.set_along(self.lines, part.lines.clone());
-        for first in part.depth.clone().step_by(MOST_DEPTH) {
-            tables.depth.set_along(self.depth, first..part.depth.end.min(first + MOST_DEPTH));
+        for depth in pieces(part.depth.clone(), MOST_DEPTH) {
+            let skipped = format.offset(depth.start - part.depth.start);
+            tables.depth.set_along(self.depth, depth);
             let Tables { lines, depth } = &*tables;
             // SAFETY: the tables hold positions of the layout, and the caller checked the target.
             unsafe {
-                let target = target.add(steps::<T>(first - part.depth.start) * form.lines::<T>());
-                kernel(&Pack { source, element, zero_point, lines, depth, target, stride });
+                let target = target.first.add(skipped).cast_mut();
+                (format.pack)(&Pack {
+                    source,
+                    element,
+                    lines,
+                    depth,
+                    shift,
+                    target,
+                    stride,
+                    extents,
+                });
             }
         }
     }
+}
 
-    /// The whole operand in packed form, if its policy and the cache agree to keep it.
-    pub fn cached<T: Lane>(
-        &self,
-        context: &Context,
-        kernels: &Kernels<T>,
-        form: Form,
-        other_width: usize,
-    ) -> Option<Packed> {
-        const LINES_PER_TASK: usize = 128;
-        if !self.matrix.policy.caches(other_width, form == Form::Panels)
-            || self.matrix.layout.is_empty()
-        {
-            return None;
-        }
-        let (batches, depth) = (self.matrix.layout.batch.length(), self.depth.length());
-        let element = if T::DEPTH == 2 { ElementType::I16 } else { T::TYPE };
-        let columns = batches * self.width.next_multiple_of(form.lines::<T>());
-        let layout = PackedLayout {
-            kernel_rows: T::DEPTH * if form == Form::Rows { T::PANEL } else { 1 },
-            kernel_columns: form.lines::<T>(),
-            kernel_order: Order::ColumnMajor,
-            transposed: self.is_left,
-            ..PackedLayout::new(element, depth, columns)
-        };
-        let pack = |bytes: &mut [u8]| {
-            let target = SharedPointer(bytes.as_mut_ptr().cast::<T>());
-            let blocks = self.width.div_ceil(LINES_PER_TASK);
-            context.threads().share(batches * blocks, true, &|tasks| {
-                let mut tables = Tables::default();
-                for task in tasks {
-                    let (batch, first) = (task / blocks, task % blocks * LINES_PER_TASK);
-                    let lines = first..self.width.min(first + LINES_PER_TASK);
-                    let part = Part { batch, lines, depth: 0..depth };
-                    // SAFETY: the cache gave `layout.bytes()`, which holds every packed line.
-                    unsafe {
-                        let target = target.get().add(self.cached_offset::<T>(form, &part));
-                        let target = (target, form.stride::<T>(depth));
-                        self.pack(kernels, form, &part, target, &mut tables);
-                    }
-                }
-            });
-        };
-        context.cache().get(self.matrix, layout, pack).map(|(packed, _)| packed)
-    }
+/// `range` in pieces of `size`, and what is left over.
+pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let Range { mut start, end } = range;
+    std::iter::from_fn(move || {
+        let piece = start..start + size.min(end - start);
+        start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
+}
 
-    /// Where `part` starts in the cached form, in lanes.
-    pub fn cached_offset<T: Lane>(&self, form: Form, part: &Part) -> usize {
-        let together = form.lines::<T>();
-        let line = part.batch * self.width.div_ceil(together) + part.lines.start / together;
-        line * form.stride::<T>(self.depth.length()) + steps::<T>(part.depth.start) * together
-    }
+pub fn shifted(range: Range<usize>, by: usize) -> Range<usize> {
+    range.start + by..range.end + by
 }

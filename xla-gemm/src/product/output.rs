@@ -2,10 +2,40 @@
 
 use std::ops::Range;
 
-use super::SharedPointer;
 use super::offsets::Offsets;
-use crate::kernel::{Kernels, Store};
+use crate::kernel::{Kernel, Steps, Store};
+use crate::memory::SharedPointer;
+use crate::params::RowChannels;
 use crate::{Accumulator, Axis, Block, Channels, ElementType, MatrixMut, MulParams};
+
+/// Where the sums of a block are held. Each row has room for whole panels.
+#[derive(Clone, Copy)]
+pub struct Sums<'a, T> {
+    pub first: *mut T,
+    /// From `first` to the start of each row.
+    pub rows: &'a [isize],
+}
+
+impl<T> Sums<'_, T> {
+    /// The sums of some rows, from a column on.
+    pub fn part(&self, rows: Range<usize>, column: usize) -> Self {
+        Self { first: self.first.wrapping_add(column), rows: &self.rows[rows] }
+    }
+
+    pub fn start(&self, row: usize) -> *mut T {
+        self.first.wrapping_offset(self.rows[row])
+    }
+
+    /// # Safety
+    /// The row must have so many columns, and nothing else refer to them meanwhile.
+    pub unsafe fn row<'r>(&self, row: usize, columns: usize) -> &'r mut [T] {
+        // SAFETY: the caller checked it.
+        unsafe { std::slice::from_raw_parts_mut(self.start(row), columns) }
+    }
+}
+
+/// Is given rows of a task, counted from its first, as soon as their sums are complete.
+pub type Finish<'a> = &'a mut dyn FnMut(Range<usize>);
 
 pub struct Output<'a, T> {
     first: SharedPointer<u8>,
@@ -52,13 +82,12 @@ impl<'a, T: Accumulator> Output<'a, T> {
     /// Takes sums that were held elsewhere through the output steps, into the destination.
     ///
     /// # Safety
-    /// `block` must lie in the destination and be this thread's alone. `sums` must hold its rows,
-    /// `pitch` apart.
+    /// `block` must lie in the destination and be this thread's alone, and `sums` must hold it.
     pub unsafe fn deliver(
         &self,
-        kernels: &Kernels<T>,
+        kernel: &Kernel<T>,
         block: &Block,
-        (sums, pitch): (*mut T, usize),
+        sums: Sums<'_, T>,
         table: &mut Offsets,
     ) {
         let Block { batch, rows, columns } = block;
@@ -68,16 +97,17 @@ impl<'a, T: Accumulator> Output<'a, T> {
             table.set_along(self.columns, columns.clone());
             (0, Some(&table[..]))
         };
-        let channels_are_rows = (self.params.channels == Channels::Rows) != self.is_transposed;
-        let row_of_sums = |row: usize| {
-            let first = sums.wrapping_add((row - rows.start) * pitch);
-            std::ptr::slice_from_raw_parts_mut(first, columns.len())
-        };
-        for row in rows.clone() {
+        let Self { params, element, zero_point, .. } = *self;
+        let channels_are_rows = (params.channels == Channels::Rows) != self.is_transposed;
+        let has_steps = !params.is_plain() || !T::IS_FLOAT && element != T::TYPE;
+        for row in rows.clone().filter(|_| has_steps) {
+            let channels = match channels_are_rows {
+                true => RowChannels::All(row),
+                false => RowChannels::CountingFrom(columns.start),
+            };
+            let steps = Steps { params, channels, destination: element, zero_point };
             // SAFETY: the caller checked the sums.
-            let values = unsafe { &mut *row_of_sums(row) };
-            let channel = |index| if channels_are_rows { row } else { columns.start + index };
-            self.params.apply(values, channel, self.element, self.zero_point);
+            unsafe { (kernel.apply)(&steps, sums.row(row - rows.start, columns.len())) };
         }
         // Scattered columns go a few at a time, so that their cache lines are filled while held.
         let group = if offsets.is_some() { 8 } else { columns.len() };
@@ -88,11 +118,15 @@ impl<'a, T: Accumulator> Output<'a, T> {
                 let target = self.address(*batch, self.rows.offset(row) + start);
                 // SAFETY: the caller checked the block and the sums.
                 unsafe {
-                    let values = &(&*row_of_sums(row))[some.clone()];
-                    (kernels.store)(&Store { values, target, element: self.element, offsets });
+                    let values = &sums.row(row - rows.start, columns.len())[some.clone()];
+                    (kernel.store)(&Store { values, target, element, offsets });
                 }
             }
         }
+    }
+
+    pub fn has_hook(&self) -> bool {
+        self.params.on_block.is_some()
     }
 
     /// Tells the caller's hook that `block` is finished.

@@ -1,102 +1,248 @@
-//! How a product is computed, and how it is cut up.
+//! How a product is cut up.
 //!
 //! A block of the right operand stays in the second-level cache while the rows of the left pass
-//! over it, six at a time. The block is kept well under the size of that cache, so that the next
+//! over it, a tile at a time. The block is kept well under the size of that cache, so that the next
 //! one can arrive from memory meanwhile.
 //!
-//! Two choices here affect the order of sums: the methods for one row, and the slices of the depth.
-//! Both depend on shapes and layouts alone.
+//! The depth is cut into slices, spans and passes. Those affect the order of sums as far as shapes and
+//! layouts decide them, and no further.
 
 use std::ops::Range;
 
-use super::operand::Operand;
-use super::output::Output;
-use super::steps;
-use crate::kernel::Lane;
-use crate::{Accumulator, Axis, Block};
+use super::choice::{Choice, Method};
+use super::operand::{Operand, Part};
+use crate::cpu::second_level_cache;
+use crate::kernel::{CHAIN, Kernel, MatrixKernel, STREAMS, Sum};
+use crate::{Axis, Block};
 
-/// Blocks start at multiples of this many rows: whole tiles, and whole groups of 16 for the hook
-/// of a transposed product.
+/// Vector kernels' blocks start at multiples of this many rows: whole tiles, and whole groups of 16
+/// for the hook of a transposed product.
 pub const STRIP: usize = 48;
 
-/// The most lanes of one operand that a thread keeps packed.
-pub const MOST_PACKED: usize = 1 << 20;
+/// The most bytes of one operand that a thread keeps packed.
+pub const MOST_PACKED: usize = 4 << 20;
 
-/// Less work than this, in multiply-adds, is over before a second thread could help.
-const PARALLEL_WORK: usize = 1 << 19;
+/// The most depth whose chains are added up in the type of the sums.
+const SPAN: usize = 32 * CHAIN;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Method {
-    /// Tiles, with the right operand packed into panels.
-    Panels,
-    /// Tiles, for so few rows, or so small a right operand, that packing would not pay.
-    PanelsInPlace,
-    /// One row, times a matrix whose columns are contiguous.
-    Dots,
-    /// One row, times a matrix whose rows are contiguous.
-    ScaledRows,
+#[derive(Debug)]
+pub struct Plan {
+    pub method: Method,
+    pub batches: usize,
+    pub rows: Cut,
+    pub columns: Cut,
+    /// A deep product with few results is summed in slices, which threads can share.
+    depth: Cut,
+    pub slices: usize,
+    /// The sums of spans of this depth are added up in `f64`, so errors do not grow with the depth.
+    pub span: usize,
+    /// The depth of one pass of the kernel.
+    pub pass_depth: usize,
+    pub packs_left: bool,
+    pub is_parallel: bool,
 }
 
-impl Method {
-    pub fn is_matvec(self) -> bool {
-        matches!(self, Self::Dots | Self::ScaledRows)
+/// One block of the destination, over part of the depth.
+#[derive(Clone)]
+pub struct Task {
+    pub block: Block,
+    pub slice: usize,
+    pub depth: Range<usize>,
+}
+
+impl Task {
+    /// The lines of the left (0) or right (1) operand that it multiplies, over some of its depth.
+    pub fn part(&self, side: usize, depth: Range<usize>) -> Part {
+        let Block { batch, rows, columns } = &self.block;
+        Part { batch: *batch, lines: [rows, columns][side].clone(), depth }
     }
 
-    /// The right operand, with the lines that this method reads.
-    pub fn as_read<'a>(self, right: &Operand<'a>) -> Operand<'a> {
-        if self == Self::ScaledRows { right.crosswise() } else { *right }
+    /// Where the right operand, which has so many columns, is likely to be read next after `part`.
+    pub fn part_after(&self, part: &Part, columns: usize) -> Part {
+        if part.depth.end < self.depth.end {
+            return Part { depth: part.depth.end..self.depth.end, ..part.clone() };
+        }
+        let first = if part.lines.end < columns { part.lines.end } else { 0 };
+        Part { batch: part.batch, lines: first..columns, depth: self.depth.clone() }
+    }
+}
+
+/// What a kernel asks of a plan. Pairs are of rows and columns.
+struct Blocking {
+    slices: Cut,
+    span: usize,
+    pass_depth: usize,
+    most: [usize; 2],
+    /// What blocks start at multiples of.
+    units: [usize; 2],
+    tasks_per_thread: usize,
+    /// Fewer multiply-adds than this are over before a second thread could help. The quicker the
+    /// kernel, the more it takes to make up for moving operands and results between cores.
+    parallel_work: usize,
+    /// Reading an element of the right operand takes as long as multiplying it by so many rows.
+    least_rows: usize,
+}
+
+impl Plan {
+    pub fn new<T: Sum>(
+        choice: &Choice<T>,
+        method: Method,
+        left: &Operand<'_>,
+        right: &Operand<'_>,
+        is_right_cached: bool,
+        threads: usize,
+    ) -> Self {
+        let batches = left.matrix.layout.batch.length();
+        let (rows, columns, depth) = (left.width, right.width, left.depth.length());
+        let (shape, packs_left) = ([batches, rows, columns], should_pack_left::<T>(left, columns));
+        let blocking = match choice.matrix_kernel {
+            Some(unit) => Blocking::for_matrix_unit(unit, shape, depth, is_right_cached),
+            None => Blocking::for_vectors(
+                choice.kernel,
+                method,
+                shape,
+                depth,
+                is_right_cached,
+                packs_left,
+            ),
+        };
+        let Blocking { slices, span, pass_depth, most, units, .. } = blocking;
+        let [mut most_rows, mut most_columns] = most;
+
+        let work = (batches * columns).saturating_mul(rows.max(blocking.least_rows));
+        let is_parallel =
+            threads > 1 && work.saturating_mul(depth.max(8)) >= blocking.parallel_work;
+        if is_parallel {
+            let wanted = (threads * blocking.tasks_per_thread).div_ceil(batches * slices.count);
+            if rows > columns {
+                most_rows =
+                    most_rows.min(rows.div_ceil(wanted.div_ceil(columns.div_ceil(most_columns))));
+            }
+            let row_blocks = Cut::new(rows, most_rows, units[0]).count;
+            most_columns = most_columns.min(columns.div_ceil(wanted.div_ceil(row_blocks)).max(32));
+        }
+        Self {
+            method,
+            batches,
+            rows: Cut::new(rows, most_rows, units[0]),
+            columns: Cut::new(columns, most_columns, units[1]),
+            depth: slices,
+            slices: slices.count,
+            span: if T::IS_FLOAT { span } else { usize::MAX },
+            pass_depth,
+            packs_left,
+            is_parallel,
+        }
     }
 
-    pub fn choose<T: Lane>(left: &Operand<'_>, right: &Operand<'_>) -> Self {
-        let is_vector = left.width == 1 && T::DEPTH == 1;
-        let has_contiguous_rows = right.lines.is_contiguous() && right.width >= T::PANEL;
-        let is_small =
-            right.depth.length().saturating_mul(right.width) <= (16 << 10) / size_of::<T>();
-        if right.depth.length() == 0 {
-            Self::Panels
-        } else if is_vector && right.depth.is_contiguous() {
-            Self::Dots
-        } else if is_vector && has_contiguous_rows {
-            Self::ScaledRows
-        } else if (left.width <= 12 || is_small && left.width <= 64)
-            && has_contiguous_rows
-            && right.matrix.element == T::TYPE
-            && right.depth.stride().is_some()
-        {
-            Self::PanelsInPlace
-        } else {
-            Self::Panels
+    pub fn tasks(&self) -> usize {
+        self.batches * self.slices * self.rows.count * self.columns.count
+    }
+
+    /// Neighbouring tasks share their rows, so a thread can keep those packed.
+    pub fn task(&self, index: usize) -> Task {
+        let (rest, columns) = (index / self.columns.count, index % self.columns.count);
+        let (rest, rows) = (rest / self.rows.count, rest % self.rows.count);
+        let (batch, slice) = (rest / self.slices, rest % self.slices);
+        let block =
+            Block { batch, rows: self.rows.piece(rows), columns: self.columns.piece(columns) };
+        Task { block, slice, depth: self.depth.piece(slice) }
+    }
+
+    /// From one row of a slice's sums to the next.
+    pub fn slice_pitch<T: Sum>(&self) -> usize {
+        self.columns.length.next_multiple_of(T::PANEL)
+    }
+
+    /// The lanes that hold one slice's sums.
+    pub fn slice_size<T: Sum>(&self) -> usize {
+        self.batches * self.rows.length * self.slice_pitch::<T>()
+    }
+}
+
+impl Blocking {
+    fn for_vectors<T: Sum>(
+        kernel: &Kernel<T>,
+        method: Method,
+        shape @ [_, rows, columns]: [usize; 3],
+        depth: usize,
+        is_right_cached: bool,
+        packs_left: bool,
+    ) -> Self {
+        let (is_wide, per_lane) = (kernel.vector_bytes > 32, kernel.right.step);
+        let slices = Cut::new(depth, slice_depth(method, shape, depth), 32);
+        let span = match method {
+            Method::Dots => CHAIN * 2 * kernel.vector_bytes / size_of::<T>(),
+            Method::ScaledRows => CHAIN * STREAMS,
+            Method::Panels | Method::PanelsInPlace => SPAN,
+        };
+        let task_depth = if T::IS_FLOAT { slices.size.min(span) } else { slices.size };
+        // A pass is a whole number of chains, or a chain a whole number of passes.
+        let pass_depth =
+            if method == Method::PanelsInPlace && depth.saturating_mul(columns) > 1 << 15 {
+                16
+            } else {
+                let most = per_lane * if is_wide { 768 } else { 1024 };
+                Cut::new(task_depth, most, CHAIN).size.next_multiple_of(CHAIN)
+            };
+        let unit = if method == Method::Panels { kernel.tile_columns.max(16) } else { 16 };
+        let most_columns = match method {
+            Method::Panels => {
+                let bytes = if rows <= 16 { 32 << 10 } else { second_level_cache() * 3 / 8 };
+                let column = kernel.left.offset(pass_depth.min(task_depth)).max(1);
+                (bytes / column).clamp(unit, 512)
+            }
+            Method::PanelsInPlace => 1024,
+            Method::Dots | Method::ScaledRows => 4096,
+        };
+        let is_packed_once = is_right_cached || columns <= most_columns;
+        let mut most_rows = if is_packed_once { 6 * STRIP } else { 22 * STRIP };
+        if packs_left {
+            let row = kernel.right.steps(task_depth).max(1).saturating_mul(size_of::<T>());
+            most_rows = most_rows.min(MOST_PACKED / 2 / row).max(2 * STRIP);
+        }
+        Self {
+            slices,
+            span,
+            pass_depth,
+            most: [most_rows, most_columns],
+            units: [STRIP, unit],
+            tasks_per_thread: if matches!(method, Method::Panels | Method::Dots) { 4 } else { 1 },
+            parallel_work: (if is_wide { 1 << 21 } else { 1 << 19 }) * per_lane.div_ceil(2),
+            least_rows: 8,
+        }
+    }
+
+    /// Blocks and slices are whole tiles and passes, so that the values in a tile, which decide
+    /// whether the unit can take it, do not depend on how the product is cut.
+    fn for_matrix_unit<T: Sum>(
+        unit: &MatrixKernel<T>,
+        shape @ [_, _, columns]: [usize; 3],
+        depth: usize,
+        is_right_cached: bool,
+    ) -> Self {
+        let side = MatrixKernel::<T>::SIDE;
+        let pass_depth = unit.pass_depth(depth);
+        let column = unit.right.offset(pass_depth) / unit.right.lines;
+        let half = second_level_cache() / 2;
+        let has_next_block = is_right_cached && (depth > pass_depth || columns > half / column);
+        let bytes = if has_next_block { half * 5 / 8 } else { half };
+        Self {
+            slices: Cut::new(depth, slice_depth(Method::Panels, shape, depth), pass_depth),
+            span: SPAN - SPAN % pass_depth,
+            pass_depth,
+            most: [33 * side, (bytes / column).clamp(side, 1024)],
+            units: [side; 2],
+            // Each block packs its own rows and columns, so there are few.
+            tasks_per_thread: 2,
+            parallel_work: unit.speed as usize * (1 << 16),
+            least_rows: side,
         }
     }
 }
 
-/// Whether to compute the transpose of the product, with the operands exchanged.
-pub fn is_better_transposed<T: Accumulator>(
-    left: &Operand<'_>,
-    right: &Operand<'_>,
-    output: &Output<'_, T>,
-) -> bool {
-    if T::DEPTH == 1 && left.width.min(right.width) == 1 {
-        return left.width != 1;
-    }
-    // Rough cycles for each step in depth.
-    let depth = left.depth.length().max(1) as f32;
-    let cost = |left: &Operand<'_>, right: &Operand<'_>, is_stored_in_order: bool| {
-        let (rows, columns) = (left.width as f32, right.width as f32);
-        let multiplying = rows.max(4.0) * right.width.div_ceil(T::PANEL) as f32;
-        let is_cached =
-            right.matrix.identity.is_some() && right.matrix.policy.caches(left.width, true);
-        let packing_right = if is_cached { 0.0 } else { 0.4 * columns };
-        let packing_left = if left.depth.inner_stride() == 1 { 0.0 } else { 0.4 * rows };
-        let storing = if is_stored_in_order { 0.0 } else { 3.0 * rows * columns / depth };
-        multiplying + packing_right + packing_left + storing
-    };
-    cost(right, left, output.rows.is_contiguous())
-        < 0.95 * cost(left, right, output.columns.is_contiguous())
-}
-
-fn should_pack_left<T: Lane>(left: &Operand<'_>, columns: usize) -> bool {
-    let bytes = |axis: &Axis| axis.inner_stride().unsigned_abs() * size_of::<T>();
+fn should_pack_left<T: Sum>(left: &Operand<'_>, columns: usize) -> bool {
+    let bytes = |axis: &Axis| axis.inner_stride().unsigned_abs().saturating_mul(size_of::<T>());
     let panels = columns.div_ceil(T::PANEL);
     let is_scattered = match bytes(left.depth) {
         256.. => panels > 1,
@@ -107,9 +253,11 @@ fn should_pack_left<T: Lane>(left: &Operand<'_>, columns: usize) -> bool {
     left.matrix.element != T::TYPE || is_scattered || rows_collide
 }
 
-/// The most depth in one slice.
+/// The most depth in one slice. There are at most 32.
 fn slice_depth(method: Method, [batches, rows, columns]: [usize; 3], depth: usize) -> usize {
-    if batches * rows * columns > 1 << 15 {
+    // The sums that a slice holds, whichever way round the product is computed.
+    let held_rows = if method.is_matvec() { rows } else { rows.next_multiple_of(16) };
+    if (batches * columns.div_ceil(16)).saturating_mul(held_rows) > 1 << 11 {
         depth
     } else if method == Method::ScaledRows {
         // Threads then share the matrix by whole rows, which keeps their streams long.
@@ -147,113 +295,5 @@ impl Cut {
 
     pub fn length(&self) -> usize {
         self.length
-    }
-}
-
-#[derive(Debug)]
-pub struct Plan {
-    pub method: Method,
-    pub batches: usize,
-    pub rows: Cut,
-    pub columns: Cut,
-    /// A deep product with few results is summed in slices, which threads can share, and which
-    /// keep rounding errors from growing with the depth.
-    depth: Cut,
-    pub slices: usize,
-    /// The depth of one pass of the kernel.
-    pub pass_depth: usize,
-    pub packs_left: bool,
-    pub is_parallel: bool,
-}
-
-/// One block of the destination, over one slice of the depth.
-pub struct Task {
-    pub block: Block,
-    pub slice: usize,
-    pub depth: Range<usize>,
-}
-
-impl Plan {
-    pub fn new<T: Lane>(
-        method: Method,
-        left: &Operand<'_>,
-        right: &Operand<'_>,
-        is_right_cached: bool,
-        threads: usize,
-    ) -> Self {
-        let batches = left.matrix.layout.batch.length();
-        let (rows, columns, depth) = (left.width, right.width, left.depth.length());
-        let slices = Cut::new(depth, slice_depth(method, [batches, rows, columns], depth), 32);
-
-        let packs_left = should_pack_left::<T>(left, columns);
-
-        let most_steps = match method {
-            Method::PanelsInPlace if depth * columns > 1 << 15 => 16,
-            _ => 1024,
-        };
-        let pass_depth = Cut::new(slices.size, most_steps * T::DEPTH, 16 * T::DEPTH).size;
-        let mut most_columns = match method {
-            Method::Panels => {
-                let block_bytes = if rows <= 16 { 32 << 10 } else { 192 << 10 };
-                (block_bytes / size_of::<T>() / steps::<T>(pass_depth).max(1)).clamp(16, 512)
-            }
-            Method::PanelsInPlace => 1024,
-            Method::Dots | Method::ScaledRows => 4096,
-        };
-        let is_packed_once = is_right_cached || columns <= most_columns;
-        let mut most_rows = if is_packed_once { 6 * STRIP } else { 22 * STRIP };
-        if packs_left {
-            most_rows =
-                most_rows.min(MOST_PACKED / 2 / steps::<T>(slices.size).max(1)).max(2 * STRIP);
-        }
-
-        // Reading an element of the right operand takes about as long as eight multiply-adds.
-        let work = (batches * rows.max(8)).saturating_mul(columns).saturating_mul(depth.max(8));
-        let is_parallel = threads > 1 && work >= PARALLEL_WORK;
-        if is_parallel {
-            let per_thread = if matches!(method, Method::Panels | Method::Dots) { 4 } else { 1 };
-            let wanted = (threads * per_thread).div_ceil(batches * slices.count);
-            if rows > columns {
-                most_rows =
-                    most_rows.min(rows.div_ceil(wanted.div_ceil(columns.div_ceil(most_columns))));
-            }
-            let row_blocks = Cut::new(rows, most_rows, STRIP).count;
-            most_columns = most_columns.min(columns.div_ceil(wanted.div_ceil(row_blocks)).max(32));
-        }
-        Self {
-            method,
-            batches,
-            rows: Cut::new(rows, most_rows, STRIP),
-            columns: Cut::new(columns, most_columns, 16),
-            depth: slices,
-            slices: slices.count,
-            pass_depth,
-            packs_left,
-            is_parallel,
-        }
-    }
-
-    pub fn tasks(&self) -> usize {
-        self.batches * self.slices * self.rows.count * self.columns.count
-    }
-
-    /// Neighbouring tasks share their rows, so a thread can keep those packed.
-    pub fn task(&self, index: usize) -> Task {
-        let (rest, columns) = (index / self.columns.count, index % self.columns.count);
-        let (rest, rows) = (rest / self.rows.count, rest % self.rows.count);
-        let (batch, slice) = (rest / self.slices, rest % self.slices);
-        let block =
-            Block { batch, rows: self.rows.piece(rows), columns: self.columns.piece(columns) };
-        Task { block, slice, depth: self.depth.piece(slice) }
-    }
-
-    /// From one row of a slice's sums to the next.
-    pub fn slice_pitch<T: Lane>(&self) -> usize {
-        self.columns.length.next_multiple_of(T::PANEL)
-    }
-
-    /// The lanes that hold one slice's sums.
-    pub fn slice_size<T: Lane>(&self) -> usize {
-        self.batches * self.rows.length * self.slice_pitch::<T>()
     }
 }

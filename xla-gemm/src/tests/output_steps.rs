@@ -1,6 +1,6 @@
 //! Bias, multipliers, zero points and clamping.
 
-use super::{product_with, row_major};
+use super::{Random, context, product_with, row_major, sets};
 use crate::*;
 
 /// The given sums, as a column, after the output steps.
@@ -67,4 +67,45 @@ fn narrowing_to_bf16_rounds_to_even_and_keeps_nan() {
         product_with(&Context::new(1), &lhs, &rhs, &MulParams::<f32>::new(), 0).unwrap();
     assert_eq!(found[..3], [1.0, 1.0 + 4.0 / 256.0, f32::INFINITY].map(bf16::from_f32));
     assert!(found[3].is_nan());
+}
+
+#[test]
+fn long_rows_take_the_same_steps_on_every_instruction_set() {
+    let (rows, depth, columns, mut random) = (40, 70, 75, Random(5));
+    let mut bytes = |count| (0..count).map(|_| random.below(256) as u8).collect::<Vec<_>>();
+    let (lhs, rhs) = (bytes(rows * depth), bytes(depth * columns));
+    let bias: Vec<i32> = (0..75).map(|channel| 900 * channel - 30_000).collect();
+    let scales: Vec<f64> = (0..75).map(|channel| f64::from(channel + 1) / 16384.0).collect();
+    let multipliers: Vec<_> = scales.iter().map(|&x| Multiplier::from_scale(x).unwrap()).collect();
+    for (channels, count) in [(Channels::Rows, rows), (Channels::Columns, columns)] {
+        let expected = (0..rows * columns).map(|index| {
+            let (row, column) = (index / columns, index % columns);
+            let term = |k: usize| {
+                (i32::from(lhs[row * depth + k]) - 120)
+                    * (i32::from(rhs[k * columns + column]) - 131)
+            };
+            let channel = if channels == Channels::Rows { row } else { column };
+            let sum = f64::from((0..depth).map(term).sum::<i32>() + bias[channel]);
+            ((sum * scales[channel] + 0.5).floor() + 9.0).clamp(-100.0, 127.0) as i8
+        });
+        let params = MulParams::new().with_channels(channels).with_clamp(-100, 500);
+        let params = params.with_bias(&bias[..count]).with_multipliers(&multipliers[..count]);
+        for set in sets() {
+            let lhs = row_major(&lhs, rows, depth).with_zero_point(120);
+            let rhs = row_major(&rhs, depth, columns).with_zero_point(131);
+            let found: Vec<i8> = product_with(&context(set, 1), &lhs, &rhs, &params, 9).unwrap();
+            assert!(expected.clone().eq(found), "{set} {channels:?}");
+        }
+    }
+}
+
+#[test]
+fn narrowing_to_f16_rounds_subnormals_and_overflows() {
+    let values: Vec<f32> = (0..75).map(|power| (-1.5f32).powi(power - 45)).collect();
+    let expected: Vec<_> = values.iter().map(|&value| f16::from_f32(value)).collect();
+    for set in sets() {
+        let (lhs, rhs) = (row_major(&[1.0f32], 1, 1), row_major(&values, 1, 75));
+        let found = product_with(&context(set, 1), &lhs, &rhs, &MulParams::<f32>::new(), 0);
+        assert_eq!(found, Ok(expected.clone()), "{set}");
+    }
 }

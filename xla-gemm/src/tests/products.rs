@@ -2,16 +2,11 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
+use super::{Random, context, float, sets};
+use crate::product::Detour;
 use crate::*;
 
-struct Random(u64);
-
 impl Random {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % bound
-    }
-
     /// Either order, with gaps, or with one axis reversed, spread out or nested.
     fn layout(&mut self, [batches, rows, columns]: [usize; 3]) -> (Layout, usize) {
         if self.below(2) == 0 {
@@ -51,18 +46,21 @@ fn place(layout: &Layout, batch: usize, row: usize, column: usize) -> usize {
 /// Shapes as (batches, rows, depth, columns), which between them reach every method and every cut.
 fn shapes(random: &mut Random) -> Vec<[usize; 4]> {
     let mut shapes = vec![
-        [1, 1, 700, 800],
+        [1, 1, 1700, 330],
         [1, 900, 600, 1],
         [1, 1, 30, 4200],
         [1, 1, 9000, 1],
         [2, 8, 100, 1100],
         [1, 4, 600, 96],
-        [1, 100, 1700, 80],
+        [1, 100, 1300, 80],
         [1, 1150, 20, 33],
         [1, 50, 20, 1100],
-        [1, 400, 800, 16],
+        [1, 400, 300, 16],
         [2, 9, 5000, 20],
         [24, 32, 32, 32],
+        [2, 97, 125, 150],
+        [1, 128, 300, 144],
+        [1, 48, 4200, 47],
     ];
     shapes.extend(shapes.clone());
     let sizes = [0, 1, 1, 2, 3, 5, 6, 7, 8, 13, 14, 16, 17, 31, 32, 49, 64, 70];
@@ -75,7 +73,7 @@ fn shapes(random: &mut Random) -> Vec<[usize; 4]> {
 
 /// Checks each product, on each instruction set, against `f64` sums, to within `tolerance` of the
 /// sum of the magnitudes of its terms. Threads and caching must then change no bit, and the hook
-/// must see each place once.
+/// must see each place once. AMX must have run if it can, and none of the values may need a detour.
 fn check<L: Element, R: Element, A: Accumulator, D: Element>(
     left_value: fn(&mut Random) -> L,
     right_value: fn(&mut Random) -> R,
@@ -83,18 +81,17 @@ fn check<L: Element, R: Element, A: Accumulator, D: Element>(
     tolerance: f64,
 ) {
     let mut random = Random(1);
-    let (shapes, contexts) = (shapes(&mut random), [Context::new(1), Context::new(3)]);
-    let cases =
-        InstructionSet::supported().flat_map(|set| shapes.iter().map(move |&shape| (set, shape)));
-    for case @ (set, [batches, rows, depth, columns]) in cases {
-        let contexts = contexts.clone().map(|context| context.with_instruction_set(set).unwrap());
+    let contexts = sets().into_iter().map(|set| (set, [context(set, 1), context(set, 3)]));
+    let (contexts, mut on_matrix_unit) = (contexts.collect::<Vec<_>>(), 0);
+    for shape @ [batches, rows, depth, columns] in shapes(&mut random) {
         let lhs = random.matrix([batches, rows, depth], left_value);
         let rhs = random.matrix([batches, depth, columns], right_value);
         let (layout, size) = random.layout([batches, rows, columns]);
-        let run = |context: &Context, policies: [CachePolicy; 2]| {
+        let expected = reference(&lhs, &rhs, zero_points, (&layout, size));
+        let run = |context: &Context, policy: CachePolicy| {
             let visits: Vec<_> = (0..batches * rows * columns).map(|_| AtomicU8::new(0)).collect();
             let hook = |block: Block| {
-                assert!(block.columns.start.is_multiple_of(16), "{case:?} {block:?}");
+                assert!(block.columns.start.is_multiple_of(16), "{shape:?} {block:?}");
                 for row in block.rows {
                     for visit in
                         &visits[(block.batch * rows + row) * columns..][block.columns.clone()]
@@ -104,56 +101,67 @@ fn check<L: Element, R: Element, A: Accumulator, D: Element>(
                 }
             };
             let mut result = vec![D::convert(77); size];
-            let lhs = lhs.view().with_zero_point(zero_points[0]).with_cache_policy(policies[0]);
-            let rhs = rhs.view().with_zero_point(zero_points[1]).with_cache_policy(policies[1]);
+            let lhs = lhs.view().with_zero_point(zero_points[0]).with_cache_policy(policy);
+            let rhs = rhs.view().with_zero_point(zero_points[1]).with_cache_policy(policy);
             let params = MulParams::<A>::new().with_block_hook(&hook);
             let mut destination = MatrixMut::new(&mut result, layout.clone()).unwrap();
-            context.mul(&lhs, &rhs, &params, &mut destination).unwrap();
-            assert!(visits.iter().all(|visit| visit.load(Relaxed) == 1), "{case:?}");
-            result
+            let report = context.mul_and_report(&lhs, &rhs, &params, &mut destination);
+            let report = report.unwrap();
+            assert!(visits.iter().all(|visit| visit.load(Relaxed) == 1), "{shape:?} {report:?}");
+            assert!(!report.took(Detour::Vectors) && !report.took(Detour::Lifted), "{shape:?}");
+            (result, report.kernel)
         };
-        use CachePolicy::{Always, IfPacked, Never};
-        let result = run(&contexts[0], [Never, Never]);
-        for (context, policies) in
-            [(1, [Never; 2]), (0, [Always; 2]), (1, [Always; 2]), (1, [IfPacked; 2])]
-        {
-            let other = run(&contexts[context], policies);
-            let bytes = bytemuck::cast_slice::<D, u8>;
-            assert!(bytes(&result) == bytes(&other), "{case:?} {policies:?}");
-        }
-
-        let mut unchecked: Vec<_> = result.iter().map(|value| value.to_f64()).collect();
-        for batch in 0..batches {
-            let left = |row, k| {
-                lhs.data()[place(lhs.layout(), batch, row, k)].to_f64() - f64::from(zero_points[0])
-            };
-            let right = |k, column| {
-                rhs.data()[place(rhs.layout(), batch, k, column)].to_f64()
-                    - f64::from(zero_points[1])
-            };
-            let left: Vec<Vec<_>> =
-                (0..rows).map(|i| (0..depth).map(|k| left(i, k)).collect()).collect();
-            for column in 0..columns {
-                let right: Vec<_> = (0..depth).map(|k| right(k, column)).collect();
-                for (row, left) in left.iter().enumerate() {
-                    let terms = left.iter().zip(&right).map(|(a, b)| a * b);
-                    let (sum, scale) =
-                        terms.fold((0.0, 0.0), |(sum, scale), t| (sum + t, scale + t.abs()));
-                    let found =
-                        std::mem::replace(&mut unchecked[place(&layout, batch, row, column)], 77.0);
-                    assert!(
-                        (found - sum).abs() <= tolerance * scale,
-                        "{case:?} at ({row}, {column}): {found} for {sum}"
-                    );
-                }
+        for (set, [alone, shared]) in &contexts {
+            use CachePolicy::{Always, IfPacked, Never};
+            let (result, kernel) = run(alone, Never);
+            on_matrix_unit += usize::from(kernel.starts_with("amx"));
+            for (index, (found, &(sum, scale))) in result.iter().zip(&expected).enumerate() {
+                let found = found.to_f64();
+                assert!(
+                    (found - sum).abs() <= tolerance * scale,
+                    "{set} {kernel} {shape:?} at {index}: {found} for {sum}"
+                );
+            }
+            for (context, policy) in [(shared, Never), (alone, Always), (shared, IfPacked)] {
+                let (other, bytes) = (run(context, policy).0, bytemuck::cast_slice::<D, u8>);
+                assert!(bytes(&result) == bytes(&other), "{set} {kernel} {shape:?} {policy:?}");
             }
         }
-        assert!(unchecked.iter().all(|&gap| gap == 77.0), "{case:?} wrote outside its layout");
     }
+    let has_matrix_kernel = A::TYPE == ElementType::F32 || size_of::<(L, R)>() == 2;
+    let is_expected = has_matrix_kernel && sets().contains(&InstructionSet::Amx);
+    assert_eq!(on_matrix_unit >= 4, is_expected, "{on_matrix_unit} products ran on AMX");
 }
 
-fn float<T: Element>(random: &mut Random) -> T {
-    T::convert(random.below(1 << 24) as f32 / 8.3e6 - 1.0)
+/// For each place in the destination, the sum and that of the magnitudes of its terms. Places that
+/// are not in its layout must keep their 77.
+fn reference<L: Element, R: Element>(
+    lhs: &Matrix<L>,
+    rhs: &Matrix<R>,
+    zero_points: [i32; 2],
+    (layout, size): (&Layout, usize),
+) -> Vec<(f64, f64)> {
+    let ([batches, rows, depth], columns) = (lhs.layout().shape(), layout.shape()[2]);
+    let mut expected = vec![(77.0, 0.0); size];
+    for batch in 0..batches {
+        let left = |row, k| {
+            lhs.data()[place(lhs.layout(), batch, row, k)].to_f64() - f64::from(zero_points[0])
+        };
+        let right = |k, column| {
+            rhs.data()[place(rhs.layout(), batch, k, column)].to_f64() - f64::from(zero_points[1])
+        };
+        let left: Vec<Vec<_>> =
+            (0..rows).map(|i| (0..depth).map(|k| left(i, k)).collect()).collect();
+        for column in 0..columns {
+            let right: Vec<_> = (0..depth).map(|k| right(k, column)).collect();
+            for (row, left) in left.iter().enumerate() {
+                let terms = left.iter().zip(&right).map(|(a, b)| a * b);
+                expected[place(layout, batch, row, column)] =
+                    terms.fold((0.0, 0.0), |(sum, scale), t| (sum + t, scale + t.abs()));
+            }
+        }
+    }
+    expected
 }
 
 fn integer<T: Element>(random: &mut Random) -> T {
@@ -182,18 +190,28 @@ fn half_precision_is_summed_in_f32() {
 }
 
 #[test]
-fn full_range_integers_are_exact() {
+fn bf16_products() {
+    check::<bf16, bf16, f32, f32>(float, float, [0, 0], 1e-6);
+}
+
+#[test]
+fn full_range_bytes_are_exact() {
     check::<i8, i8, i32, i32>(integer, integer, [0, 0], 0.0);
     check::<u8, i8, i32, i32>(integer, integer, [255, -128], 0.0);
-    check::<i16, i8, i32, i32>(integer, integer, [0, 0], 0.0);
+    check::<i8, u8, i32, i32>(integer, integer, [-7, 128], 0.0);
+}
+
+#[test]
+fn full_range_words_are_exact() {
+    check::<i16, i8, i32, i32>(integer, integer, [0, 3], 0.0);
 }
 
 #[test]
 fn the_most_negative_bytes_do_not_saturate() {
     let data = [i8::MIN; 20 * 64];
     let (lhs, rhs) = (super::row_major(&data, 20, 64), super::row_major(&data, 64, 20));
-    for set in InstructionSet::supported() {
-        let context = Context::new(1).with_instruction_set(set).unwrap();
+    for set in sets() {
+        let context = context(set, 1);
         assert_eq!(super::product::<i32>(&context, &lhs, &rhs), [64 * 128 * 128; 400], "{set}");
     }
 }

@@ -74,10 +74,45 @@ fn kernels_must_exist_and_suit_the_cpu() {
     for set in InstructionSet::supported() {
         assert_eq!(force(&set.to_string()).unwrap().instruction_set(), set);
     }
-    assert_ne!(Context::new(1).instruction_set(), InstructionSet::Avx512);
     let foreign = if cfg!(target_arch = "aarch64") { "avx2" } else { "neon" };
     let message = force(foreign).unwrap_err().to_string();
     assert!(message.starts_with(&format!("this CPU cannot run the {foreign} matrix")), "{message}");
     let message = force("sse").unwrap_err().to_string();
     assert!(message.contains("`sse`") && message.contains("portable"), "{message}");
+}
+
+/// One value, as a matrix of any size.
+fn splat(rows: usize, columns: usize) -> Matrix<f32> {
+    Matrix::new(vec![1.0], Layout::new(Axis::new(rows, 0), Axis::new(columns, 0))).unwrap()
+}
+
+#[test]
+fn an_operand_must_be_small_enough_to_count_its_bytes() {
+    let (lhs, rhs) = (splat(1, isize::MAX as usize / 2 + 1), splat(isize::MAX as usize / 2 + 1, 1));
+    let lhs = lhs.view().with_cache_policy(CachePolicy::Always);
+    let found = product_with::<f32, f32>(&Context::new(1), &lhs, &rhs.view(), &MulParams::new(), 0);
+    assert!(matches!(found, Err(Error::TooLarge { role: "left operand", .. })), "{found:?}");
+}
+
+#[test]
+fn what_does_not_fit_in_memory_is_not_cached() {
+    let (cache, source) = (PrepackedCache::new(usize::MAX), splat(1, 1));
+    for rows in [usize::MAX / 16, usize::MAX / 4, usize::MAX / 4 + 1, usize::MAX] {
+        let layout = PackedLayout::new(ElementType::F32, rows, 1);
+        assert!(cache.get(&source.view(), layout, |_| unreachable!()).is_none());
+    }
+    assert_eq!((cache.matrix_count(), cache.bytes()), (0, 0));
+}
+
+#[test]
+fn an_empty_operand_may_have_any_strides() {
+    let wild = |length| Axis::nested([(length, isize::MAX), (2, isize::MIN)]);
+    let lhs = Layout::new(wild(20), wild(0)).with_offset(usize::MAX);
+    let lhs = MatrixRef::new::<f32>(&[], lhs).unwrap();
+    for set in super::sets() {
+        let contexts = [1, 3].map(|threads| super::context(set, threads));
+        let (found, _) =
+            super::product_every_way::<f32>(&contexts, &lhs, &lhs.clone().transposed());
+        assert_eq!(found, [0.0; 1600]);
+    }
 }

@@ -1,10 +1,14 @@
 //! Parallel loops.
 
+use std::hint::black_box;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Barrier};
 
-use crate::Threads;
+use xla_float_mode::FloatMode;
+
+use super::{product, row_major};
+use crate::{Context, Threads};
 
 #[test]
 fn every_task_runs_once_even_with_several_callers_and_nesting() {
@@ -54,4 +58,24 @@ fn a_helpers_panic_reaches_the_caller_and_the_threads_live_on() {
         };
         assert!(catch_unwind(AssertUnwindSafe(|| threads.parallel_for(2, &task))).is_err());
     }
+}
+
+#[test]
+fn work_runs_in_ieee_mode_and_the_callers_mode_comes_back() {
+    let keeps_subnormals = || black_box(black_box(1e-39f32) * 2.0).to_bits() != 0;
+    FloatMode::FlushSubnormals.run(|| {
+        // Helpers start here, and so inherit the mode.
+        let (context, both) = (Context::new(2), Barrier::new(2));
+        let callers = keeps_subnormals();
+        context.threads().parallel_for(2, &|_| {
+            both.wait();
+            assert!(keeps_subnormals());
+        });
+        context.threads().parallel_for(1, &|_| assert!(keeps_subnormals()));
+        let (tiny, ones) = (vec![f32::from_bits(3); 5000], vec![1.0f32; 5000]);
+        let sum: Vec<f32> =
+            product(&context, &row_major(&tiny, 1, 5000), &row_major(&ones, 5000, 1));
+        assert_eq!(sum[0].to_bits(), 15000);
+        assert_eq!(keeps_subnormals(), callers);
+    });
 }
