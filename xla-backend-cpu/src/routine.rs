@@ -51,6 +51,10 @@ impl Routine {
         }
     }
 
+    pub fn matrix_kernel(&self) -> Option<&'static str> {
+        if let Self::Library(kernel) = self { kernel.matrix_kernel() } else { None }
+    }
+
     pub fn operations(&self) -> u64 {
         if let Self::Library(kernel) = self { kernel.operations() } else { 0 }
     }

@@ -16,7 +16,7 @@ use xla_service::Result;
 use xla_shape::{ArrayShape, Dims};
 
 use super::matmul::Types;
-use super::{Call, Input, Kernel, View};
+use super::{Call, Context, Input, Kernel, View};
 
 const MOST_PHASES: usize = 1 << 12;
 
@@ -27,6 +27,7 @@ pub fn convolution(
     input: &ArrayShape,
     kernel: &View,
     result: &ArrayShape,
+    context: &Context,
 ) -> Option<Box<dyn Kernel>> {
     let types = Types::new([input.element_type(), kernel.element_type, result.element_type()])?;
     if input.element_count() == 0 || result.element_count() == 0 || kernel.dims.contains(&0) {
@@ -63,10 +64,13 @@ pub fn convolution(
         });
         arrays.product(&pick.collect::<SmallVec<[_; 3]>>())
     });
+    let products: Vec<_> = products.collect();
+    let largest = products.iter().max_by_key(|layouts| super::matmul::operations(layouts))?;
     let has_groups = attributes.feature_group_count * attributes.batch_group_count > 1;
     Some(Box::new(Products {
         types,
-        products: products.collect(),
+        kernel: types.kernel(context, largest),
+        products,
         epilogue_columns: (count == 1 && !has_groups && dims.output_feature + 1 == result.rank())
             .then(|| result.dims()[dims.output_feature]),
         scratch_bytes: if padding.padded == padding.sizes { 0 } else { padded.byte_size() },
@@ -260,6 +264,8 @@ struct Products {
     types: Types,
     padding: Padding,
     products: Vec<[Layout; 3]>,
+    /// That of the largest product.
+    kernel: &'static str,
     scratch_bytes: usize,
     epilogue_columns: Option<usize>,
 }
@@ -267,6 +273,10 @@ struct Products {
 impl Kernel for Products {
     fn name(&self) -> &'static str {
         "convolution"
+    }
+
+    fn matrix_kernel(&self) -> Option<&'static str> {
+        Some(self.kernel)
     }
 
     fn scratch_bytes(&self) -> usize {
@@ -292,7 +302,7 @@ impl Kernel for Products {
         // Packed patches would be many times the size of the input, so they are never cached.
         let inputs = [Input { bytes, identity: None }, call.inputs[1]];
         for layouts in &self.products {
-            self.types.multiply(call.context, layouts, inputs, call.outputs[0], call.epilogue);
+            self.types.multiply(call.context, layouts, inputs, call.outputs[0], call.epilogue)?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::ops::Neg;
 use smallvec::SmallVec;
 use xla_gemm::{Accumulator, Axis, Block, CachePolicy, Layout, MatrixMut, MatrixRef, MulParams};
 use xla_hlo::{Dot, accumulator_type};
-use xla_service::Result;
+use xla_service::{Error, Result};
 use xla_shape::{ArrayShape, Dims, ElementType};
 
 use super::{Call, Context, Epilogue, Input, Kernel, elements, elements_mut};
@@ -55,7 +55,13 @@ impl View {
 
 /// Plans a `dot`. An epilogue's rows count through the batch and the left operand's free
 /// dimensions, and its columns through the right operand's.
-pub fn dot(dot: &Dot, lhs: &View, rhs: &View, result: &View) -> Option<Box<dyn Kernel>> {
+pub fn dot(
+    dot: &Dot,
+    lhs: &View,
+    rhs: &View,
+    result: &View,
+    context: &Context,
+) -> Option<Box<dyn Kernel>> {
     let free = |view: &View, batch: &Dims, contracting: &Dims| -> Dims {
         (0..view.dims.len()).filter(|d| !batch.contains(d) && !contracting.contains(d)).collect()
     };
@@ -74,16 +80,17 @@ pub fn dot(dot: &Dot, lhs: &View, rhs: &View, result: &View) -> Option<Box<dyn K
         let size = depth.checked_mul(width)?.checked_mul(4)?;
         let expanded =
             Layout::row_major(2 * depth, 2 * width).with_batch(Axis::new(batches, size as isize));
+        let real_types = Types::new([types[0].real_type(); 3])?;
+        let layouts = [lhs.real_layout(&lhs_axes), expanded, result.real_layout(&result_axes)];
         return Some(Box::new(ComplexDot {
-            types: Types::new([types[0].real_type(); 3])?,
-            layouts: [lhs.real_layout(&lhs_axes), expanded, result.real_layout(&result_axes)],
+            real: RealDot::new(real_types, layouts, context),
             rhs_axes: axes,
             rhs_offset: rhs.offset,
             scratch_bytes: size.checked_mul(batches)?.checked_mul(types[0].byte_size() / 2)?,
         }));
     }
     let layouts = [lhs.layout(&lhs_axes), rhs.layout(&rhs_axes), result.layout(&result_axes)];
-    Some(Box::new(RealDot { types: Types::new(types)?, layouts }))
+    Some(Box::new(RealDot::new(Types::new(types)?, layouts, context)))
 }
 
 /// The element types of a product that `xla-gemm` has kernels for.
@@ -120,6 +127,15 @@ impl Types {
         })
     }
 
+    /// The name of the kernel that a product will run on.
+    pub fn kernel(self, context: &Context, layouts: &[Layout; 3]) -> &'static str {
+        context.gemm.kernel_name(
+            self.sums,
+            [self.matrices[0], self.matrices[1]],
+            layouts.each_ref(),
+        )
+    }
+
     /// Runs one product.
     pub fn multiply(
         self,
@@ -128,7 +144,7 @@ impl Types {
         inputs: [Input<'_>; 2],
         output: &mut [u8],
         epilogue: Option<Epilogue<'_>>,
-    ) {
+    ) -> Result<()> {
         const PLANNED: &str = "the product was planned from the shapes of its buffers";
         let [lhs, rhs] = [0, 1].map(|side| {
             let matrix =
@@ -153,7 +169,7 @@ impl Types {
             xla_gemm::ElementType::F64 => gemm.mul(&lhs, &rhs, &params::<f64>(hook), &mut result),
             _ => gemm.mul(&lhs, &rhs, &params::<i32>(hook), &mut result),
         }
-        .expect(PLANNED);
+        .map_err(Error::invalid_argument)
     }
 }
 
@@ -172,11 +188,22 @@ fn params<A: Accumulator>(hook: Option<&(dyn Fn(Block) + Sync)>) -> MulParams<'_
 struct RealDot {
     types: Types,
     layouts: [Layout; 3],
+    kernel: &'static str,
+}
+
+impl RealDot {
+    fn new(types: Types, layouts: [Layout; 3], context: &Context) -> Self {
+        Self { kernel: types.kernel(context, &layouts), types, layouts }
+    }
 }
 
 impl Kernel for RealDot {
     fn name(&self) -> &'static str {
         "matmul"
+    }
+
+    fn matrix_kernel(&self) -> Option<&'static str> {
+        Some(self.kernel)
     }
 
     fn operations(&self) -> u64 {
@@ -189,16 +216,14 @@ impl Kernel for RealDot {
 
     fn run(&self, call: Call<'_, '_>) -> Result<()> {
         let inputs = [call.inputs[0], call.inputs[1]];
-        self.types.multiply(call.context, &self.layouts, inputs, call.outputs[0], call.epilogue);
-        Ok(())
+        self.types.multiply(call.context, &self.layouts, inputs, call.outputs[0], call.epilogue)
     }
 }
 
 /// A real product of twice the depth and width, with each `a + bi` of the right operand written
 /// out as `[[a, b], [-b, a]]`. It takes no more multiplications than the complex one.
 struct ComplexDot {
-    types: Types,
-    layouts: [Layout; 3],
+    real: RealDot,
     rhs_axes: [Axis; 3],
     rhs_offset: usize,
     scratch_bytes: usize,
@@ -226,8 +251,12 @@ impl Kernel for ComplexDot {
         "complex-matmul"
     }
 
+    fn matrix_kernel(&self) -> Option<&'static str> {
+        self.real.matrix_kernel()
+    }
+
     fn operations(&self) -> u64 {
-        operations(&self.layouts)
+        self.real.operations()
     }
 
     fn scratch_bytes(&self) -> usize {
@@ -236,12 +265,11 @@ impl Kernel for ComplexDot {
 
     fn run(&self, call: Call<'_, '_>) -> Result<()> {
         let expanded = &mut call.scratch[..self.scratch_bytes];
-        match self.types.sums {
+        match self.real.types.sums {
             xla_gemm::ElementType::F32 => self.expand::<f32>(call.inputs[1].bytes, expanded),
             _ => self.expand::<f64>(call.inputs[1].bytes, expanded),
         }
         let inputs = [call.inputs[0], Input { bytes: expanded, identity: None }];
-        self.types.multiply(call.context, &self.layouts, inputs, call.outputs[0], None);
-        Ok(())
+        self.real.types.multiply(call.context, &self.real.layouts, inputs, call.outputs[0], None)
     }
 }

@@ -30,6 +30,11 @@ pub trait Kernel: Send + Sync {
     /// What dumps and traces call it.
     fn name(&self) -> &'static str;
 
+    /// The matrix kernel that it runs on, such as `avx2-f32`.
+    fn matrix_kernel(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Its multiplications and additions, for profiles; 0 if it does not count them.
     fn operations(&self) -> u64 {
         0

@@ -35,10 +35,10 @@ fn plan(module: &Module, key: Option<SortKey>, context: &Context) -> Option<Box<
     let view = View::dense;
     match &root.op {
         Op::Dot(attributes) => {
-            dot(attributes, &view(shapes[0]), &view(shapes[1]), &view(root.array()))
+            dot(attributes, &view(shapes[0]), &view(shapes[1]), &view(root.array()), context)
         }
         Op::Convolution(attributes) => {
-            convolution(attributes, shapes[0], &view(shapes[1]), root.array())
+            convolution(attributes, shapes[0], &view(shapes[1]), root.array(), context)
         }
         Op::Sort { dimension, .. } => sort(&shapes, *dimension, key, context),
         Op::TopK { k, largest } => top_k(shapes[0], *k, *largest, context),
@@ -188,6 +188,43 @@ fn convolutions_take_any_layout_and_groups() {
         "window={size=2}, dim_labels=b0f_0io->b0f, batch_group_count=3",
     );
     check("f32[3,4]", "f32[4,5]", "f32[3,5]", "dim_labels=bf_io->bf");
+}
+
+#[test]
+fn convolutions_large_enough_for_the_widest_kernels() {
+    for (ty, result) in [("f32", "f32"), ("bf16", "f32"), ("s8", "s32")] {
+        let check = |input, kernel, dims, attributes| {
+            let [input, kernel] = [input, kernel].map(|dims| format!("{ty}[{dims}]"));
+            check_contraction(
+                &input,
+                &kernel,
+                &format!("{result}[{dims}]"),
+                "convolution",
+                attributes,
+            );
+        };
+        let same = "window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f";
+        check("1,11,10,14", "3,3,14,96", "1,11,10,96", same);
+        let of_kernel = "window={size=11x11 pad=1_1x1_1}, dim_labels=f01b_i01o->01bf";
+        check("1,11,11,14", "1,11,11,96", "3,3,14,96", of_kernel);
+    }
+}
+
+#[test]
+fn deep_contractions_of_like_terms_do_not_drift() {
+    const DEPTH: usize = 1_000_000;
+    let inner = "dot(a, b), lhs_contracting_dims={0}, rhs_contracting_dims={0}";
+    let window = format!("convolution(a, b), window={{size={DEPTH}}}, dim_labels=0bf_0io->0bf");
+    for (ty, rest, result, op) in
+        [("f32", "", "", inner), ("c64", "", "", inner), ("f32", ",1,1", "1,1,1", &window)]
+    {
+        let operand = format!("{ty}[{DEPTH}{rest}]");
+        let text = format!(
+            "a = {operand} parameter(0)\n b = {operand} parameter(1)\n c = {ty}[{result}] {op}"
+        );
+        let value = |_| Scalar::Complex(num_complex::Complex::new(0.7, 0.1));
+        check_with(&text, None, value, Some(Tolerance::new(0.0, 1e-5)));
+    }
 }
 
 #[test]

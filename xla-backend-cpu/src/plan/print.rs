@@ -53,8 +53,15 @@ impl Instruction {
 }
 
 impl Action {
+    fn matrix_kernel(&self) -> Option<&'static str> {
+        match self {
+            Self::Routine(routine) | Self::WithEpilogue { routine, .. } => routine.matrix_kernel(),
+            _ => None,
+        }
+    }
+
     pub(super) fn op_names(&self) -> Vec<&'static str> {
-        let mut names = Vec::new();
+        let mut names = Vec::from_iter(self.matrix_kernel());
         let (Self::Kernel(kernel) | Self::WithEpilogue { epilogue: kernel, .. }) = self else {
             return names;
         };
@@ -75,10 +82,12 @@ fn print_block(block: &[Instruction], indent: usize, shows_nests: bool, text: &m
         |ids: &[BufferId]| ids.iter().map(BufferId::to_string).collect::<Vec<_>>().join(", ");
     for instruction in block {
         let Instruction { inputs, outputs, about, .. } = instruction;
+        let on =
+            instruction.action.matrix_kernel().map_or(String::new(), |name| format!("  on {name}"));
         line(
             text,
             indent,
-            &format!("{} = {}({})  {about}", list(outputs), instruction.name(), list(inputs)),
+            &format!("{} = {}({})  {about}{on}", list(outputs), instruction.name(), list(inputs)),
         );
         if let (Action::Kernel(kernel) | Action::WithEpilogue { epilogue: kernel, .. }, true) =
             (&instruction.action, shows_nests)

@@ -27,9 +27,12 @@ fn arguments(module: &Module) -> Vec<Literal> {
     module.signature().parameters.iter().enumerate().map(argument).collect()
 }
 
-/// Checks the results, and compares the fused program with `plan`.
+/// Checks the results, and compares the fused program with `plan`, which leaves out the names of
+/// this CPU's matrix kernels.
 fn check(text: &str, plan: Expect) {
-    plan.assert_eq(&checked(text, Stage::Fused));
+    let fused = checked(text, Stage::Fused);
+    let lines = fused.lines().map(|line| line.split_once("  on ").map_or(line, |(step, _)| step));
+    plan.assert_eq(&lines.map(|line| format!("{line}\n")).collect::<String>());
 }
 
 /// Checks the results at 1, 2 and 8 threads, and gives the text of a stage.

@@ -32,3 +32,24 @@ fn the_rows_of_a_small_product_share_their_loads() {
 fn a_larger_product_goes_to_the_library() {
     assert!(checked(&product("f32", [1, 65, 64, 64]), Stage::Fused).contains("matmul"));
 }
+
+#[test]
+fn narrow_operands_reach_the_matrix_kernels_unwidened() {
+    use xla_gemm::ElementType::{Bf16, F32, I8, I32, U8};
+    let cases = [("bf16", "bf16", "f32", [Bf16, Bf16], F32), ("u8", "s8", "s32", [U8, I8], I32)];
+    for (lhs, rhs, wide, operands, sums) in cases {
+        let text = format!(
+            "ENTRY main {{
+               a = {lhs}[80,80] parameter(0)
+               b = {rhs}[80,80] parameter(1)
+               wide_a = {wide}[80,80] convert(a)
+               wide_b = {wide}[80,80] convert(b)
+               ROOT c = {wide}[80,80] dot(wide_a, wide_b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+             }}"
+        );
+        let square = xla_gemm::Layout::row_major(80, 80);
+        let kernel = xla_gemm::Context::new(1).kernel_name(sums, operands, [&square; 3]);
+        let expected = format!("b2 = matmul(b0, b1)  {wide}[80,80] c  on {kernel}\n");
+        assert_eq!(checked(&text, Stage::Fused), expected);
+    }
+}

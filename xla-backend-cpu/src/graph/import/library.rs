@@ -6,7 +6,7 @@ use xla_hlo::{Convolution, Dot, Op};
 use xla_shape::{ArrayShape, ElementType};
 
 use super::{Importer, Setting};
-use crate::graph::{Fold, Kind, NodeId, Opaque};
+use crate::graph::{ElementOp, Fold, Kind, NodeId, Opaque};
 use crate::library::{self, Kernel, View};
 use crate::routine::Routine;
 use crate::{Result, unsupported};
@@ -54,10 +54,22 @@ impl Importer<'_> {
             } else {
                 SMALL_PRODUCT
             };
-            if (rows * columns).saturating_mul(depth) > limit
-                && let Some(kernel) = library::dot(dot, &lhs_view, &rhs_view, &View::dense(shape))
-            {
-                return Ok(self.call("dot", kernel, &[lhs, rhs], std::slice::from_ref(shape))?[0]);
+            if (rows * columns).saturating_mul(depth) > limit {
+                let wide = [(lhs, lhs_view), (rhs, rhs_view)];
+                let narrow = wide.clone().map(|(id, view)| self.before_widening(id, view));
+                for [(lhs, lhs_view), (rhs, rhs_view)] in [narrow, wide] {
+                    let result = View::dense(shape);
+                    if let Some(kernel) =
+                        library::dot(dot, &lhs_view, &rhs_view, &result, self.context)
+                    {
+                        return Ok(self.call(
+                            "dot",
+                            kernel,
+                            &[lhs, rhs],
+                            std::slice::from_ref(shape),
+                        )?[0]);
+                    }
+                }
             }
         }
         Ok(self.add(Kind::Fold(Fold::Dot(Arc::clone(dot))), operands, shape.clone()))
@@ -76,8 +88,13 @@ impl Importer<'_> {
         let (weights, view) = self.in_place(operands[1]);
         if !is_depthwise
             && self.setting == Setting::Buffers
-            && let Some(kernel) =
-                library::convolution(convolution, &self.graph[operands[0]].shape, &view, shape)
+            && let Some(kernel) = library::convolution(
+                convolution,
+                &self.graph[operands[0]].shape,
+                &view,
+                shape,
+                self.context,
+            )
         {
             return Ok(self.call(
                 "convolution",
@@ -147,6 +164,20 @@ impl Importer<'_> {
         shapes: &[ArrayShape],
     ) -> Result<Vec<NodeId>> {
         self.opaque(name, Opaque::Routine(Routine::Library(kernel.into())), operands, shapes)
+    }
+
+    /// An operand before a conversion that a product makes by itself, as it packs. JAX writes one for
+    /// operands of two types, such as `u8` and `s8`.
+    fn before_widening(&self, id: NodeId, view: View) -> (NodeId, View) {
+        use ElementType::*;
+        let node = &self.graph[id];
+        if let (Kind::Element(ElementOp::Convert), &[narrow]) = (&node.kind, &node.operands[..])
+            && let (element_type @ (F16 | BF16), F32) | (element_type @ (U8 | S8 | S16), S32) =
+                (self.graph[narrow].ty(), node.ty())
+        {
+            return (narrow, View { element_type, ..view });
+        }
+        (id, view)
     }
 
     /// The array behind an operand's views, and how to walk it.
