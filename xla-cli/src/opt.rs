@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use xla_hlo::interchange::with_stand_ins;
 use xla_service::{Client, CompileOptions, Module, Stage};
 
 use crate::compiler::CompilerArgs;
@@ -62,7 +63,7 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
         );
         return outputs::emit(output, stage_text(&client, &module, args.stage)?.as_bytes());
     }
-    let module = optimized(&client, &module, args.passes.as_deref())?;
+    let module = with_stand_ins(&optimized(&client, &module, args.passes.as_deref())?);
     outputs::emit(
         output,
         &if as_proto { xla_proto::encode_module(&module) } else { module.to_string().into_bytes() },

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 
 use xla_eval::{EvalError, Evaluator, Host, HostError, Literal, Shape, evaluate, parse};
 use xla_hlo::parse_literal;
-use xla_literal::compare::equal;
+use xla_literal::compare::{Tolerance, equal, near};
 
 const COMPUTATIONS: &str = "
     sum { a = f16[] parameter(0)\n b = f16[] parameter(1)\n r = add(a, b) }
@@ -230,6 +230,36 @@ fn long_sums_do_not_drift() {
         for sum in evaluate(&module.unwrap(), &[]).unwrap().arrays() {
             let error = sum.scalars().next().unwrap().to_f64() / 1e4 - 1.0;
             assert!(error.abs() < tolerance, "{sum}");
+        }
+    }
+}
+
+/// Evaluating the module runs the formulas, as XLA does. Reading its text gives the functions back.
+#[test]
+fn the_formulas_that_stand_in_for_functions_are_close_to_them() {
+    let reals =
+        "0, -0, 1e-30, -3e-5, 0.3, -0.75, 0.99999, -1, 1, 1.00001, 7, -88.9, 3e9, -1e30, inf, nan";
+    let complex =
+        "(1e-9, 2e-9), (0.3, -0.4), (-2, 0), (-2, -0), (2, 0), (0, 3), (-0, -3), (-30, 17)";
+    for (ty, count, elements, tolerance) in [
+        ("f16", 16, reals, 1e-3),
+        ("f32", 16, reals, 5e-7),
+        ("f64", 16, reals, 1e-15),
+        ("c64", 8, complex, 1e-6),
+        ("c128", 8, complex, 2e-15),
+    ] {
+        for function in ["asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh"] {
+            let module =
+                parse(&format!("x = {ty}[{count}] constant({{{elements}}})  y = {function}(x)"))
+                    .unwrap();
+            let written = xla_hlo::interchange::with_stand_ins(&module);
+            let text = written.to_string();
+            assert!(!text.contains(&format!(" {function}(")), "{text}");
+            assert_eq!(parse(&text).unwrap().entry(), module.entry());
+            let [exact, by_formula] =
+                [module, written].map(|module| evaluate(&module, &[]).unwrap());
+            near(&exact, &by_formula, Tolerance::new(0.0, tolerance))
+                .unwrap_or_else(|mismatch| panic!("{function} of {ty}: {mismatch}"));
         }
     }
 }

@@ -33,6 +33,7 @@ fn programs_give_their_right_values_before_and_after_opt() {
             "a = f32[2] constant({-0, 1})  b = f32[2] constant({0, nan})  c = compare(a, b), direction=LT, order=TOTAL",
             "pred[2] {true, true}",
         ),
+        ("a = f32[2] constant({0, -inf})  b = sinh(a)", "f32[2] {0, -inf}"),
         ("a = u32[] constant(4000000000)  c = mulhi(a, a)", "u32[] 3725290298"),
         (
             "a = u64[2] rng-get-and-update-state(), delta=4  b = u64[2] rng-get-and-update-state(), delta=1

@@ -8,6 +8,7 @@ mod convention;
 mod dot_algorithm;
 mod functions;
 mod padder;
+mod stand_ins;
 mod written;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub use self::convention::{API_VERSIONS, Convention};
 pub use self::dot_algorithm::{DotAlgorithm, Precision};
 pub use self::functions::Function;
 pub use self::padder::lower_bounded_sizes;
+pub use self::stand_ins::with_stand_ins;
 pub use self::written::Written;
 use crate::{CustomCall, Emitter, InferError, InstrId, Op};
 
@@ -61,6 +63,11 @@ impl ReadOp {
             (Self::CustomCall(call, _), Some(declared)) if !bounded::is_marker(&call) => {
                 let reason = format!("cannot give the bounded dynamic shape {declared}");
                 Err(InferError::new("custom-call", format!("`{:.60}` {reason}", call.target)))
+            }
+            (Self::Plain(Op::Call(callee)), _)
+                if let Some(function) = stand_ins::function_of(&e.module[callee]) =>
+            {
+                e.add(Op::Unary(function), operands)
             }
             (Self::Plain(op), _) => e.add(op, operands),
             (Self::Product(op, algorithm), _) => {
