@@ -65,7 +65,7 @@ pub(crate) fn compile(
     })
 }
 
-/// `--xla_backend_extra_options=gemm=portable` forces a family of matrix kernels.
+/// The option `gemm=portable` forces a family of matrix kernels.
 fn context_for(compilation: &Compilation<'_>, context: &Arc<Context>) -> Result<Arc<Context>> {
     match compilation.options().backend_extra_options.get("gemm") {
         None => Ok(Arc::clone(context)),

@@ -13,7 +13,7 @@ use crate::plan::{BufferId, Home};
 const POISON: u8 = 0xa5;
 
 /// The device to take guarded memory from, if the backend's own has guard pages or
-/// `--xla_backend_extra_options=guard_pages=true` asks for them.
+/// The option `guard_pages=true` asks for them.
 pub(crate) fn guard_device(compilation: &Compilation<'_>, default: bool) -> Result<Option<Device>> {
     let is_wanted = match compilation.options().backend_extra_options.get("guard_pages") {
         None => default,

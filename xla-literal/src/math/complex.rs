@@ -171,7 +171,9 @@ pub fn pow(base: C, exponent: C) -> C {
     }
     let (magnitude, angle) = (abs(base), real::atan2(base.im, base.re));
     let is_extreme = base.is_finite() && !is_zero(base) && !magnitude.is_normal();
-    if exponent.im == 0.0 && !is_extreme {
+    // The power would magnify the rounding of a magnitude near 1, which the logarithm never forms.
+    let is_near_circle = base.re != 0.0 && base.im != 0.0 && (0.75..1.25).contains(&magnitude);
+    if exponent.im == 0.0 && !is_extreme && !is_near_circle {
         return from_polar(
             real::pow(magnitude, exponent.re),
             if angle == 0.0 { angle } else { angle * exponent.re },

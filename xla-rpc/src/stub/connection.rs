@@ -31,6 +31,8 @@ pub(crate) struct Connection {
     link: Arc<Link>,
     runtime: Handle,
     timeout: Option<Duration>,
+    #[cfg(test)]
+    pub(crate) pings: Duration,
     driver: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -85,7 +87,14 @@ impl Connection {
             .name("xla-stub".into())
             .spawn(drive)
             .map_err(Error::internal)?;
-        Ok(Self { link, runtime: handle, timeout: options.timeout, driver: Some((close, thread)) })
+        Ok(Self {
+            link,
+            runtime: handle,
+            timeout: options.timeout,
+            #[cfg(test)]
+            pings,
+            driver: Some((close, thread)),
+        })
     }
 
     /// Whether the last answer said that frequent pings are allowed.

@@ -75,7 +75,7 @@ pub fn connect_with(address: &str, options: &ConnectOptions) -> Result<Client> {
 }
 
 /// A connection that pings as often as its server allows.
-fn greet(address: &str, options: &ConnectOptions) -> Result<Connection> {
+pub(crate) fn greet(address: &str, options: &ConnectOptions) -> Result<Connection> {
     let connection = Connection::new(address, options, PING_INTERVAL)?;
     let greeting = Outgoing::of(&GetDeviceHandlesRequest { device_count: 1 });
     connection

@@ -254,10 +254,21 @@ fn the_limit_on_messages_counts_their_encoded_size() {
 }
 
 #[test]
-fn the_server_says_that_it_welcomes_pings() {
-    let rig = Rig::new(|_| ());
-    let raw = rig.raw();
-    assert!(!raw.0.welcomes_pings());
-    raw.upload(&matrix(1)).unwrap();
-    assert!(raw.0.welcomes_pings());
+fn only_a_server_that_welcomes_pings_gets_them_often() {
+    use tonic::transport::server::TcpIncoming;
+    let pings = |address: &str| stub::greet(address, &ConnectOptions::default()).unwrap().pings;
+    assert_eq!(pings(&Rig::new(|_| ()).address()), PING_INTERVAL);
+
+    // Somebody else's server, which answers every call with an empty message.
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _inside = runtime.enter();
+    let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let address = incoming.local_addr().unwrap().to_string();
+    let service = tower::service_fn(|request: http::Request<tonic::body::Body>| async {
+        let answer = tower::service_fn(|_| async { Ok(tonic::Response::new(Outgoing::of(&()))) });
+        let mut grpc = tonic::server::Grpc::new(transport::BytesCodec);
+        Ok::<_, std::convert::Infallible>(grpc.unary(answer, request).await)
+    });
+    runtime.spawn(tonic::transport::Server::builder().serve_with_incoming(service, incoming));
+    assert!(pings(&address) > Duration::from_mins(5));
 }
