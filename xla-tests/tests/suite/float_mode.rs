@@ -78,7 +78,10 @@ fn a_stream_does_not_keep_the_mode_of_whoever_started_its_thread() {
     let (send, products) = std::sync::mpsc::channel();
     let stream = client.device().unwrap().stream_pool().borrow_stream();
     FloatMode::FlushSubnormals.run(|| {
-        stream.enqueue(move || Ok(send.send(black_box(1e-39f32) * 2.0).unwrap()));
+        stream.enqueue(move || {
+            send.send(black_box(1e-39f32) * 2.0).unwrap();
+            Ok(())
+        });
     });
     assert!(products.recv().unwrap().is_subnormal());
 }

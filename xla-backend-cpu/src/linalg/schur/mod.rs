@@ -145,7 +145,7 @@ impl<T: Number> Schur<T> {
 
     /// Shifts near one end of the block or the other, at a distance that has no meaning.
     fn exceptional_shifts(&self, active: Range<usize>, attempt: usize) -> Shifts {
-        let i = if attempt % 2 == 0 { active.end - 1 } else { active.start + 2 };
+        let i = if attempt.is_multiple_of(2) { active.end - 1 } else { active.start + 2 };
         let reach = self.t[(i, i - 1)].l1_norm() + self.t[(i - 1, i - 2)].l1_norm();
         let (centre, offset): (Complex64, _) = (self.t[(i, i)].into(), Complex64::new(0.8, 0.6));
         [centre + offset * reach, centre + offset.conj() * reach]

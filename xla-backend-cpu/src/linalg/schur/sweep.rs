@@ -99,8 +99,8 @@ impl<T: Number, const N: usize> Reflector<T, N> {
     #[inline(always)]
     fn apply(&self, mut x: [T; N]) -> [T; N] {
         let along = (1..N).fold(x[0], |sum, k| sum + x[k] * self.v[k]) * self.tau;
-        x[0] = x[0] - along;
-        (1..N).for_each(|k| x[k] = x[k] - along * self.v[k].conj());
+        x[0] -= along;
+        (1..N).for_each(|k| x[k] -= along * self.v[k].conj());
         x
     }
 
@@ -132,11 +132,11 @@ fn reflect_columns<T: Number, const N: usize>(
 ) {
     let count = rows.len();
     let mut columns = a.get_mut(rows, reflector.first..).col_iter_mut().map(contiguous);
-    let columns: [&mut [T]; N] =
+    let mut columns: [&mut [T]; N] =
         std::array::from_fn(|_| &mut columns.next().expect("it is inside the matrix")[..count]);
     for row in 0..count {
-        let reflected = reflector.apply(std::array::from_fn(|k| columns[k][row]));
-        (0..N).for_each(|k| columns[k][row] = reflected[k]);
+        let reflected = reflector.apply(columns.each_ref().map(|column| column[row]));
+        columns.iter_mut().zip(reflected).for_each(|(column, value)| column[row] = value);
     }
 }
 
