@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 DIGAMMA_ROOT = 1.4616321449683623
 
@@ -56,7 +57,8 @@ class Points:
             self.uniform(0, underflow),
         ]
         gamma = [self.near(1, 2, DIGAMMA_ROOT), self.near(-1, -2, -7, -40), self.uniform(0, 9)]
-        singles = [special, self.anything(), self.anything(), *map(self.signed, either_sign), *gamma]
+        singles: list[ArrayLike] = [special, self.anything(), self.anything()]
+        singles += [*map(self.signed, either_sign), *gamma]
 
         corners = np.array(list(itertools.product(special, repeat=2))).T
         angles = [corners, [self.anything(), self.anything()], [self.modest(), self.modest()]]
@@ -100,7 +102,7 @@ class Points:
         ends = [self.least, -3 * self.least, self.normal, 1, -1, self.most, -0.7 * self.most]
         corners = self.join(*np.array(list(itertools.product(ends, repeat=2))).T)
         circle = np.exp(1j * self.uniform(-np.pi, np.pi)) * self.near(1)
-        singles = [
+        singles: list[ArrayLike] = [
             corners,
             ordinary(),
             extreme(),
