@@ -73,6 +73,9 @@ fn check_out(release: &str, home: &Path) -> Result<PathBuf> {
 /// Leaves rustdoc's JSON for each library of `workspace` in the folder `label`.
 fn document(workspace: &Path, home: &Path, label: &str) -> Result<Libraries> {
     let libraries = libraries(workspace)?;
+    // Cargo knows a member by its place in its workspace, and would reuse the other version's build.
+    let members = libraries.keys().flat_map(|name| ["--package", name]);
+    run(cargo("clean --quiet --target-dir").arg(home).args(members).current_dir(workspace))?;
     let mut doc = cargo("doc --locked --lib --no-deps --no-default-features --target-dir");
     doc.arg(home).current_dir(workspace).env("RUSTC_BOOTSTRAP", "1").env(
         "RUSTDOCFLAGS",
