@@ -33,9 +33,10 @@ fn a_profile_and_a_trace_name_each_step_and_its_line() {
     let desk = Desk::new();
     desk.write("layer.hlo", LAYER);
     let table = desk.ok("run layer.hlo --profile --trace trace.json --check");
-    let row = table.lines().find(|row| row.ends_with(r#"a"<b>&\.py:7"#));
+    let row = table.lines().find(|row| row.contains(r#" a"<b>&\.py:7 "#));
     let cells: Vec<&str> = row.unwrap_or_else(|| panic!("{table}")).split_whitespace().collect();
     assert!(cells[2] == "1" && cells[3].parse::<f64>().is_ok() && cells[5] == "matmul", "{table}");
+    assert!(cells[cells.len() - 1].ends_with("-f32"), "the kernel is not named in {table}");
 
     let trace: serde_json::Value = serde_json::from_slice(&desk.read("trace.json")).unwrap();
     let mut events = trace["traceEvents"].as_array().unwrap().iter();
