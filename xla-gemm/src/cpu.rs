@@ -35,3 +35,20 @@ pub(crate) fn may_use_tiles() -> bool {
     });
     *IS_GRANTED
 }
+
+/// Runs `work` as code for AVX2 and FMA if the CPU has those, so that plain loops around a product use
+/// them too. That reaches only what is inlined, so mark the closure `#[inline(always)]`.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+        #[target_feature(enable = "avx2,fma")]
+        fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: the CPU has both.
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}

@@ -50,23 +50,28 @@ pub trait Lane: Element + Default + PartialOrd {
     const IS_FLOAT: bool = !matches!(Self::TYPE, ElementType::I32);
 
     fn plus(self, other: Self) -> Self;
+    fn minus(self, other: Self) -> Self;
 }
 
 macro_rules! lanes {
-    ($($type:ty: $plus:expr;)*) => {$(
+    ($($type:ty: $plus:expr, $minus:expr;)*) => {$(
         impl Lane for $type {
             #[inline(always)]
             fn plus(self, other: Self) -> Self {
                 $plus(self, other)
+            }
+            #[inline(always)]
+            fn minus(self, other: Self) -> Self {
+                $minus(self, other)
             }
         }
     )*};
 }
 
 lanes! {
-    f32: std::ops::Add::add;
-    f64: std::ops::Add::add;
-    i32: i32::wrapping_add;
+    f32: std::ops::Add::add, std::ops::Sub::sub;
+    f64: std::ops::Add::add, std::ops::Sub::sub;
+    i32: i32::wrapping_add, i32::wrapping_sub;
 }
 
 /// Conversions to and from the accumulators. It cannot be named outside, which seals [`Element`].

@@ -44,6 +44,7 @@ mod threads;
 
 pub use cache::{CacheAction, CachePolicy, Packed, PackedLayout, PrepackedCache};
 pub use context::Context;
+pub use cpu::vectorised;
 pub use element::{Accumulator, Element, ElementType};
 pub use error::Error;
 pub use half::{bf16, f16};
@@ -51,6 +52,6 @@ pub use identity::Identity;
 pub use instruction_set::InstructionSet;
 pub use layout::{Axis, Layout, Order};
 pub use matrix::{Matrix, MatrixMut, MatrixRef};
-pub use params::{Block, Channels, MulParams, Multiplier};
+pub use params::{Accumulation, Block, Channels, MulParams, Multiplier};
 pub use rayon::ThreadPool;
-pub use threads::Threads;
+pub use threads::{Busy, Threads};

@@ -1,13 +1,16 @@
 //! Matrices: borrowed, mutably borrowed and owned. Each has checked its layout against its data.
 
 use std::borrow::Cow;
+use std::marker::PhantomData;
 
+use crate::memory::SharedPointer;
 use crate::{CachePolicy, Element, ElementType, Error, Identity, Layout};
 
 /// An operand: borrowed elements, and how to read them.
 #[derive(Clone, Debug)]
 pub struct MatrixRef<'a> {
-    pub(crate) bytes: &'a [u8],
+    pub(crate) first: SharedPointer<u8>,
+    borrow: PhantomData<&'a [u8]>,
     pub(crate) element: ElementType,
     pub(crate) layout: Cow<'a, Layout>,
     pub(crate) zero_point: i32,
@@ -36,8 +39,21 @@ impl<'a> MatrixRef<'a> {
         layout: Cow<'a, Layout>,
     ) -> Result<Self, Error> {
         check(element, bytes, &layout)?;
-        let policy = CachePolicy::default();
-        Ok(Self { bytes, element, layout, zero_point: 0, identity: None, policy })
+        Ok(Self::unchecked(element, bytes.as_ptr(), layout))
+    }
+
+    /// Views part of a matrix whose other parts may be borrowed too, as in a factorisation.
+    ///
+    /// # Safety
+    /// Counted from `first`, each element of `layout` must be valid and unchanged for `'a`.
+    #[allow(unsafe_code)]
+    pub unsafe fn from_raw_parts<T: Element>(first: *const T, layout: Layout) -> Self {
+        Self::unchecked(T::TYPE, first.cast(), Cow::Owned(layout))
+    }
+
+    fn unchecked(element: ElementType, first: *const u8, layout: Cow<'a, Layout>) -> Self {
+        let (first, policy) = (SharedPointer(first.cast_mut()), CachePolicy::default());
+        Self { first, borrow: PhantomData, element, layout, zero_point: 0, identity: None, policy }
     }
 
     /// Sets the stored value that stands for zero. Only 8-bit operands can have one.
@@ -62,10 +78,11 @@ impl<'a> MatrixRef<'a> {
     }
 }
 
-/// A destination. Its earlier contents are never read.
+/// A destination. Its earlier contents are read only by an [`Accumulation`](crate::Accumulation).
 #[derive(Debug)]
 pub struct MatrixMut<'a> {
-    pub(crate) bytes: &'a mut [u8],
+    pub(crate) first: SharedPointer<u8>,
+    borrow: PhantomData<&'a mut [u8]>,
     pub(crate) element: ElementType,
     pub(crate) layout: Cow<'a, Layout>,
     pub(crate) zero_point: i32,
@@ -95,7 +112,21 @@ impl<'a> MatrixMut<'a> {
         if !layout.is_free_of_overlap() {
             return Err(Error::OverlappingDestination);
         }
-        Ok(Self { bytes, element, layout, zero_point: 0 })
+        Ok(Self::unchecked(element, bytes.as_mut_ptr(), layout))
+    }
+
+    /// Like [`MatrixRef::from_raw_parts`].
+    ///
+    /// # Safety
+    /// Counted from `first`, each element of `layout` must be valid, have a place of its own, and be
+    /// used by nothing else for `'a`.
+    #[allow(unsafe_code)]
+    pub unsafe fn from_raw_parts<T: Element>(first: *mut T, layout: Layout) -> Self {
+        Self::unchecked(T::TYPE, first.cast(), Cow::Owned(layout))
+    }
+
+    fn unchecked(element: ElementType, first: *mut u8, layout: Cow<'a, Layout>) -> Self {
+        Self { first: SharedPointer(first), borrow: PhantomData, element, layout, zero_point: 0 }
     }
 
     /// Sets the stored value that stands for zero, in a `u8`, `i8` or `i16` destination.

@@ -78,12 +78,15 @@ impl Buffer {
 }
 
 /// Memory of which each task writes a part of its own.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct SharedPointer<T>(pub *mut T);
 
 // SAFETY: only unsafe code can use the pointer, and that keeps tasks to their own parts.
 #[allow(unsafe_code)]
 unsafe impl<T> Sync for SharedPointer<T> {}
+// SAFETY: as above.
+#[allow(unsafe_code)]
+unsafe impl<T> Send for SharedPointer<T> {}
 
 impl<T> SharedPointer<T> {
     pub fn get(&self) -> *mut T {

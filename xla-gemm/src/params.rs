@@ -14,6 +14,16 @@ pub enum Channels {
     Columns,
 }
 
+/// How a product is combined with what the destination holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Accumulation {
+    /// `destination += product`.
+    Add,
+    /// `destination -= product`.
+    Subtract,
+}
+
 /// A fixed-point scale, worth `mantissa * 2^(exponent - 31)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Multiplier {
@@ -63,12 +73,13 @@ pub struct Block {
 }
 
 /// The type `A` that sums are held in, and the steps that follow, in this order: add the bias,
-/// apply the multiplier, add the destination's zero point, clamp, convert.
+/// apply the multiplier, add the destination's zero point, clamp, then convert or accumulate.
 #[derive(Clone, Copy, Default)]
 pub struct MulParams<'a, A> {
     bias: Option<&'a [A]>,
     multipliers: Multipliers<'a>,
     clamp: Option<(A, A)>,
+    pub(crate) accumulation: Option<Accumulation>,
     pub(crate) channels: Channels,
     pub(crate) on_block: Option<&'a (dyn Fn(Block) + Sync)>,
 }
@@ -109,12 +120,21 @@ impl<'a, A: Accumulator> MulParams<'a, A> {
         Self { clamp: Some((lowest, highest)), ..self }
     }
 
+    /// Combines each result with the destination's element, which must have the type of the sums.
+    pub fn with_accumulation(self, accumulation: Accumulation) -> Self {
+        Self { accumulation: Some(accumulation), ..self }
+    }
+
     /// Calls `hook` on each block as soon as it is finished, on the thread in whose cache it lies.
     pub fn with_block_hook(self, hook: &'a (dyn Fn(Block) + Sync)) -> Self {
         Self { on_block: Some(hook), ..self }
     }
 
     pub(crate) fn check(&self, destination: &MatrixMut<'_>) -> Result<(), Error> {
+        if self.accumulation.is_some() && destination.element != A::TYPE {
+            let role = "destination of an accumulation";
+            return Err(Error::Types { role, found: destination.element, accumulator: A::TYPE });
+        }
         let [_, rows, columns] = destination.layout.shape();
         let channels = if self.channels == Channels::Rows { rows } else { columns };
         let check = |what, found| match found == channels {
@@ -129,9 +149,10 @@ impl<'a, A: Accumulator> MulParams<'a, A> {
 
     /// The same parameters, for code in which `A` goes by the name `B`.
     pub(crate) fn cast<B: Accumulator>(&self) -> MulParams<'a, B> {
-        let Self { bias, multipliers, clamp, channels, on_block } = *self;
+        let Self { bias, multipliers, clamp, accumulation, channels, on_block } = *self;
         let clamp = clamp.map(|(lowest, highest)| (B::convert(lowest), B::convert(highest)));
-        MulParams { bias: bias.map(bytemuck::cast_slice), multipliers, clamp, channels, on_block }
+        let bias = bias.map(bytemuck::cast_slice);
+        MulParams { bias, multipliers, clamp, accumulation, channels, on_block }
     }
 
     /// Whether sums go unchanged into a destination of their own type.

@@ -10,7 +10,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -18,8 +18,10 @@ use parking_lot::{Condvar, Mutex};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use xla_float_mode::FloatMode;
 
-/// How long an idle helper keeps its core.
-const STAY_AWAKE: Duration = Duration::from_millis(1);
+/// How long an idle helper keeps its core by default, which is about what waking it would take.
+const SPIN: Duration = Duration::from_micros(50);
+/// While a caller is [`Busy`], it waits this many times as long.
+const PATIENCE_WHEN_BUSY: u64 = 20;
 
 /// The threads that share a loop: the caller's, and helpers from a rayon pool.
 #[derive(Debug)]
@@ -27,6 +29,17 @@ pub struct Threads {
     shared: Arc<Shared>,
     /// Started on first use. `None` if the system refuses; the caller then does all the work.
     pool: OnceLock<Option<Arc<ThreadPool>>>,
+}
+
+/// While it lasts, more loops are expected soon, so idle helpers wait longer before they sleep.
+#[derive(Debug)]
+#[must_use]
+pub struct Busy<'a>(&'a AtomicUsize);
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 type Body<'a> = &'a (dyn Fn(&mut Tasks<'_>) + Sync);
@@ -45,6 +58,8 @@ struct Shared {
     /// Helpers that may be using `body`.
     visitors: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
+    spin_nanoseconds: AtomicU64,
+    busy_callers: AtomicUsize,
     sleepers: AtomicUsize,
     bed: Mutex<()>,
     alarm: Condvar,
@@ -96,6 +111,19 @@ impl Threads {
     /// As many threads as `pool` has: the caller's, and the rest borrowed from it.
     pub fn on_pool(pool: Arc<ThreadPool>) -> Self {
         Self { shared: Shared::new(pool.current_num_threads(), false), pool: Some(pool).into() }
+    }
+
+    /// Sets how long an idle helper watches for the next loop before it sleeps. The default is 50 µs.
+    #[must_use]
+    pub fn with_spin(self, spin: Duration) -> Self {
+        self.shared.spin_nanoseconds.store(spin.as_nanos().try_into().unwrap_or(u64::MAX), Relaxed);
+        self
+    }
+
+    /// Announces a series of loops, between which helpers spin for up to 20 times as long.
+    pub fn busy(&self) -> Busy<'_> {
+        self.shared.busy_callers.fetch_add(1, Relaxed);
+        Busy(&self.shared.busy_callers)
     }
 
     /// As if the system had refused to start any helper.
@@ -174,7 +202,13 @@ impl Drop for Threads {
 impl Shared {
     fn new(count: usize, owns_pool: bool) -> Arc<Self> {
         let seats = (0..count).map(|_| Seat::default()).collect();
-        Arc::new(Self { seats, owns_pool, ..Self::default() })
+        let spin_nanoseconds = AtomicU64::new(SPIN.as_nanos() as u64);
+        Arc::new(Self { seats, owns_pool, spin_nanoseconds, ..Self::default() })
+    }
+
+    fn patience(&self) -> Duration {
+        let factor = if self.busy_callers.load(Relaxed) > 0 { PATIENCE_WHEN_BUSY } else { 1 };
+        Duration::from_nanos(self.spin_nanoseconds.load(Relaxed).saturating_mul(factor))
     }
 
     /// Never unwinds, so that the caller always stays until its helpers have left.
@@ -207,7 +241,7 @@ impl Shared {
     fn wait_for_loop_after(&self, loops_seen: usize) -> bool {
         let is_idle = || self.loops_started.load(SeqCst) == loops_seen;
         let (start, mut spins) = (Instant::now(), 0);
-        while is_idle() && (spins < SPINS || start.elapsed() < STAY_AWAKE) {
+        while is_idle() && start.elapsed() < self.patience() {
             pause(&mut spins);
         }
         if self.owns_pool && is_idle() {

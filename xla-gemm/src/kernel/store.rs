@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use super::vector::Rearrange;
 use crate::element::Lane;
 use crate::params::RowChannels;
-use crate::{Accumulator, Element, ElementType, MulParams};
+use crate::{Accumulation, Accumulator, Element, ElementType, MulParams};
 
 /// The arguments of [`MulParams::apply`].
 pub struct Steps<'a, T> {
@@ -34,6 +34,8 @@ pub struct Store<'a, T> {
     pub element: ElementType,
     /// Where each value goes, unless they are adjacent from `target` on.
     pub offsets: Option<&'a [isize]>,
+    /// With one, the elements have the values' type.
+    pub accumulation: Option<Accumulation>,
 }
 
 /// # Safety
@@ -43,6 +45,11 @@ pub unsafe fn store<V: Rearrange>(store: &Store<'_, V::Lane>) {
     use ElementType::*;
     // SAFETY: the caller keeps the same contract.
     unsafe {
+        match store.accumulation {
+            Some(Accumulation::Add) => return combine(store, Lane::plus),
+            Some(Accumulation::Subtract) => return combine(store, Lane::minus),
+            None => {}
+        }
         match (V::Lane::TYPE, store.element) {
             (I32, U8) => store_as::<V, u8>(store),
             (I32, I8) => store_as::<V, i8>(store),
@@ -53,6 +60,24 @@ pub unsafe fn store<V: Rearrange>(store: &Store<'_, V::Lane>) {
             (F32 | F64, F32) => store_as::<V, f32>(store),
             (F32 | F64, F64) => store_as::<V, f64>(store),
             _ => unreachable!("`Context::mul` checked the types"),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn combine<T: Lane>(store: &Store<'_, T>, op: impl Fn(T, T) -> T) {
+    let target = store.target.cast::<T>();
+    // SAFETY: the caller checked each place.
+    unsafe {
+        if let Some(offsets) = store.offsets {
+            for (&value, &offset) in store.values.iter().zip(offsets) {
+                *target.offset(offset) = op(*target.offset(offset), value);
+            }
+        } else {
+            let row = std::slice::from_raw_parts_mut(target, store.values.len());
+            for (element, &value) in row.iter_mut().zip(store.values) {
+                *element = op(*element, value);
+            }
         }
     }
 }

@@ -75,9 +75,9 @@ impl<'a> Operand<'a> {
 
     /// The first element of one matrix of the batch.
     pub fn start(&self, batch: usize) -> *const u8 {
-        let MatrixRef { bytes, element, layout, .. } = self.matrix;
+        let MatrixRef { first, element, layout, .. } = self.matrix;
         let offset = layout.offset as isize + layout.batch.offset(batch);
-        bytes.as_ptr().wrapping_offset(offset * element.bytes() as isize)
+        first.get().wrapping_offset(offset * element.bytes() as isize)
     }
 
     /// Whether the caller wants it cached.

@@ -50,9 +50,9 @@ pub struct Output<'a, T> {
 
 impl<'a, T: Accumulator> Output<'a, T> {
     pub fn new(matrix: &'a mut MatrixMut<'_>, params: &'a MulParams<'a, T>) -> Self {
-        let MatrixMut { bytes, element, layout, zero_point } = matrix;
+        let MatrixMut { first, element, layout, zero_point, .. } = matrix;
         Self {
-            first: SharedPointer(bytes.as_mut_ptr().wrapping_add(layout.offset * element.bytes())),
+            first: SharedPointer(first.get().wrapping_add(layout.offset * element.bytes())),
             element: *element,
             zero_point: *zero_point,
             batch: &layout.batch,
@@ -70,7 +70,8 @@ impl<'a, T: Accumulator> Output<'a, T> {
 
     /// Whether the kernels can keep their sums in the destination itself.
     pub fn can_hold_sums(&self) -> bool {
-        self.element == T::TYPE && self.columns.is_contiguous() && self.params.is_plain()
+        let is_final = self.params.is_plain() && self.params.accumulation.is_none();
+        is_final && self.element == T::TYPE && self.columns.is_contiguous()
     }
 
     /// The address that is `offset` elements into one matrix of the batch.
@@ -98,6 +99,7 @@ impl<'a, T: Accumulator> Output<'a, T> {
             (0, Some(&table[..]))
         };
         let Self { params, element, zero_point, .. } = *self;
+        let accumulation = params.accumulation;
         let channels_are_rows = (params.channels == Channels::Rows) != self.is_transposed;
         let has_steps = !params.is_plain() || !T::IS_FLOAT && element != T::TYPE;
         for row in rows.clone().filter(|_| has_steps) {
@@ -119,7 +121,7 @@ impl<'a, T: Accumulator> Output<'a, T> {
                 // SAFETY: the caller checked the block and the sums.
                 unsafe {
                     let values = &sums.row(row - rows.start, columns.len())[some.clone()];
-                    (kernel.store)(&Store { values, target, element, offsets });
+                    (kernel.store)(&Store { values, target, element, offsets, accumulation });
                 }
             }
         }

@@ -97,5 +97,5 @@ impl Guarded {
 }
 
 fn matrix_address<T>(job: &Job<'_, T>) -> Option<usize> {
-    job.plan.method.is_matvec().then(|| job.operands[RIGHT].matrix.bytes.as_ptr().addr())
+    job.plan.method.is_matvec().then(|| job.operands[RIGHT].matrix.first.get().addr())
 }

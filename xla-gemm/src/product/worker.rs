@@ -9,7 +9,7 @@ use super::matrix_unit::MatrixUnit;
 use super::offsets::Offsets;
 use super::operand::{pieces, shifted};
 use super::output::{Finish, Sums};
-use super::plan::Task;
+use super::plan::{STRIP, Task};
 use super::subnormals::Guarded;
 use crate::Block;
 use crate::kernel::{MatrixKernel, Sum};
@@ -120,9 +120,13 @@ impl Workspace {
             return (output.address(*batch, columns.start as isize).cast(), false);
         }
         let (pitch, mut held) = (columns.len().next_multiple_of(T::PANEL), rows.len());
-        if choice.matrix_kernel.is_some() && task.depth.len() <= plan.pass_depth {
+        // Lifting takes all the rows at once.
+        let goes_by_strips = choice.matrix_kernel.is_some() || !job.avoids_subnormals;
+        if goes_by_strips && (1..=plan.pass_depth.min(plan.span)).contains(&task.depth.len()) {
             // Each strip is delivered before the next is begun, so they take turns in the cache.
-            held = MatrixKernel::<T>::SIDE;
+            let tallest =
+                choice.matrix_kernel.map_or(STRIP + STRIP / 4, |_| MatrixKernel::<T>::SIDE);
+            held = tallest.min(held);
             self.sum_rows.set_cyclically(rows.len(), pitch, held);
         } else {
             self.sum_rows.set_evenly(rows.len(), pitch);

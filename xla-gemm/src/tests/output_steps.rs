@@ -109,3 +109,39 @@ fn narrowing_to_f16_rounds_subnormals_and_overflows() {
         assert_eq!(found, Ok(expected.clone()), "{set}");
     }
 }
+
+#[test]
+fn accumulation_is_the_product_and_then_one_more_step() {
+    use crate::{Accumulation, Layout, MatrixMut, MatrixRef};
+    let noise = |count: usize| (0..count).map(|i| ((i * i) as f32).sin()).collect::<Vec<_>>();
+    let shapes = [[1, 70, 300], [70, 64, 40], [110, 300, 33], [3, 9000, 2], [5, 0, 7]];
+    for (set, [m, k, n]) in
+        super::sets().into_iter().flat_map(|set| shapes.map(|shape| (set, shape)))
+    {
+        let context = super::context(set, 3);
+        let (a, b, before) = (noise(m * k), noise(k * n), noise(m * n));
+        for layout in [Layout::row_major(m, n), Layout::column_major(m, n)] {
+            let run = |params: MulParams<'_, f32>| {
+                let mut c = before.clone();
+                let lhs = MatrixRef::new(&a, Layout::row_major(m, k)).unwrap();
+                let rhs = MatrixRef::new(&b, Layout::row_major(k, n)).unwrap();
+                context
+                    .mul(&lhs, &rhs, &params, &mut MatrixMut::new(&mut c, layout.clone()).unwrap())
+                    .unwrap();
+                c
+            };
+            for (accumulation, sign) in [(Accumulation::Add, 1.0), (Accumulation::Subtract, -1.0)] {
+                let expected: Vec<_> = before
+                    .iter()
+                    .zip(run(MulParams::new()))
+                    .map(|(c, sum)| c + sign * sum)
+                    .collect();
+                assert_eq!(
+                    run(MulParams::new().with_accumulation(accumulation)),
+                    expected,
+                    "{set} {m} {k} {n}"
+                );
+            }
+        }
+    }
+}
