@@ -4,6 +4,7 @@ mod batch_norm;
 mod bit_generator;
 mod rng;
 mod sub_byte;
+mod suffixes;
 
 use std::sync::Arc;
 
@@ -34,7 +35,8 @@ const ANNOTATIONS: &[&str] = &[
 ///
 /// These are removed: `BatchNorm`, `Rng`, `RngBitGenerator`, `Collective`, `ReplicaId`, `PartitionId`,
 /// `GetDimensionSize`, `Fusion` (which becomes `Call`), a `BitcastConvert` between widths of which one is under a byte,
-/// and XLA's custom calls `TopK` and `Sharding`, with the other annotations.
+/// and XLA's custom calls `TopK` and `Sharding`, with the other annotations. A `ReduceWindow` over suffixes becomes one
+/// over prefixes, if its reducer is symmetric.
 ///
 /// Each `rng` draws from one stream that starts afresh on every run, as do the `rng-get-and-update-state` and
 /// `GetRngSeed` that XLA turns it into. It is an error inside a reducer, a comparator or a `map`, which have no order
@@ -74,12 +76,12 @@ fn expand_module(module: &Module, entry: Role) -> Result<Module> {
             entry != Role::Undrawn && computation.iter().any(|(_, instr)| draws(instr, &versions));
         let moved = |callee: &ComputationId| versions[callee.index()].id != *callee;
         let changes = |(_, instr): (InstrId, &Instr)| {
-            is_composite(computation, instr) || instr.op.callees().iter().any(moved)
+            is_composite(module, computation, instr) || instr.op.callees().iter().any(moved)
         };
         let computation = if draws || computation.iter().any(changes) {
             Arc::new(rewrite(
                 &mut expanded,
-                computation,
+                (module, computation),
                 &versions,
                 draws,
                 if id == module.entry_id() { entry } else { Role::Callee },
@@ -104,7 +106,7 @@ fn draws(instr: &Instr, versions: &[Version]) -> bool {
     rng::is_draw(instr) || instr.op.callees().iter().any(|callee| versions[callee.index()].draws)
 }
 
-fn is_composite(computation: &Computation, instr: &Instr) -> bool {
+fn is_composite(module: &Module, computation: &Computation, instr: &Instr) -> bool {
     match &instr.op {
         Op::BatchNorm(_)
         | Op::RngBitGenerator { .. }
@@ -113,6 +115,7 @@ fn is_composite(computation: &Computation, instr: &Instr) -> bool {
         | Op::PartitionId
         | Op::GetDimensionSize(_)
         | Op::Fusion { .. } => true,
+        Op::ReduceWindow { .. } => suffixes::dimension(module, computation, instr).is_some(),
         Op::BitcastConvert(to) => {
             let (from, to) =
                 (computation[instr.operands[0]].array().element_type().bit_width(), to.bit_width());
@@ -128,7 +131,7 @@ fn is_composite(computation: &Computation, instr: &Instr) -> bool {
 
 fn rewrite(
     module: &mut Module,
-    old: &Computation,
+    (old_module, old): (&Module, &Computation),
     versions: &[Version],
     has_stream: bool,
     role: Role,
@@ -153,7 +156,7 @@ fn rewrite(
             Some(stream) if draws(instr, versions) => {
                 stream.thread_through(e, &instr.op, &operands, versions)?
             }
-            _ if is_composite(old, instr) => expand(e, op, &operands, instr)?,
+            _ if is_composite(old_module, old, instr) => expand(e, op, &operands, instr)?,
             _ => e.computation.push(Instr { op, operands, ..instr.clone() }),
         };
         if *e.shape(value) != instr.shape {
@@ -181,6 +184,7 @@ fn expand(e: &mut Emitter<'_>, op: Op, operands: &[InstrId], instr: &Instr) -> R
             e.add(Op::Tuple, &[state, bits])
         }
         Op::BitcastConvert(to) => sub_byte::bitcast_convert(e, operands[0], to),
+        Op::ReduceWindow { .. } => suffixes::expand(e, op, operands),
         Op::Fusion { callee, .. } => e.add(Op::Call(callee), operands),
         Op::ReplicaId | Op::PartitionId => e.splat(&ArrayShape::scalar(ElementType::U32), 0),
         Op::GetDimensionSize(dimension) => {

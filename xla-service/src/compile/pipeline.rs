@@ -32,6 +32,7 @@ const SIMPLIFY: &[Pass] = &[
     ("simplify-conditional", simplify_conditional::run),
     ("while-loop-constant-sinking", while_loops::constant_sinking::run),
     ("simplify-while-loops", while_loops::simplify::run),
+    ("while-loop-sparse-sums", while_loops::sparse_sums::run),
     ("while-loop-invariant-code-motion", while_loops::invariant_motion::run),
 ];
 

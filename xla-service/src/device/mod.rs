@@ -6,6 +6,7 @@ mod feed;
 mod transfer_manager;
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 pub use copy_engine::CopyEngine;
 pub use custom_call::{CustomCallFrame, CustomCallHandler, CustomCalls};
@@ -20,6 +21,9 @@ use crate::{Allocator, StreamPool};
 pub struct DeviceOptions {
     /// The threads that kernels may use. `None` follows the CPU affinity and container limits.
     pub threads: Option<NonZeroUsize>,
+    /// How long an idle thread watches for work before it sleeps; during a run, 20 times as long. The
+    /// default is 50 µs. More makes frequent short calls start sooner, and burns more CPU.
+    pub spin: Duration,
     /// The most bytes that may be allocated at once. `None` leaves it to the system.
     pub memory_limit: Option<usize>,
     /// The most freed bytes to keep for reuse. The default is 1 GiB.
@@ -32,7 +36,8 @@ pub struct DeviceOptions {
 
 impl Default for DeviceOptions {
     fn default() -> Self {
-        Self { threads: None, memory_limit: None, cache_limit: 1 << 30, guard_pages: false }
+        let spin = Duration::from_micros(50);
+        Self { threads: None, spin, memory_limit: None, cache_limit: 1 << 30, guard_pages: false }
     }
 }
 
@@ -41,6 +46,12 @@ impl DeviceOptions {
     #[must_use]
     pub fn with_threads(self, threads: usize) -> Self {
         Self { threads: NonZeroUsize::new(threads), ..self }
+    }
+
+    /// Sets [`spin`](Self::spin).
+    #[must_use]
+    pub fn with_spin(self, spin: Duration) -> Self {
+        Self { spin, ..self }
     }
 
     /// Sets [`memory_limit`](Self::memory_limit).
@@ -68,8 +79,9 @@ pub struct Device {
 impl Device {
     /// A device whose memory is the host's, in 64-byte aligned blocks from a caching allocator.
     pub fn host(options: &DeviceOptions) -> Self {
-        let DeviceOptions { threads, memory_limit: memory, cache_limit: cache, guard_pages } =
-            *options;
+        let DeviceOptions {
+            threads, memory_limit: memory, cache_limit: cache, guard_pages, ..
+        } = *options;
         let allocator = HostAllocator::new(HostLimits { memory, cache, guard_pages });
         let threads = threads.or_else(|| std::thread::available_parallelism().ok());
         Self {

@@ -7,7 +7,9 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use xla_hlo::{Computation, ComputationId, Dims, Instr, InstrId, Metadata, Module, Op, Shape};
+use xla_hlo::{
+    Computation, ComputationId, Dims, Emitter, Instr, InstrId, Metadata, Module, Op, Shape,
+};
 
 /// Offers `rule` every instruction, operands before users and callees before callers.
 ///
@@ -65,6 +67,11 @@ impl Rewriter<'_> {
     /// Adds a computation for new instructions to call.
     pub(super) fn add_computation(&mut self, computation: Computation) -> ComputationId {
         self.module.push(computation)
+    }
+
+    /// Adds instructions to a computation that new ones are to call.
+    pub(super) fn emitter<'e>(&'e mut self, computation: &'e mut Computation) -> Emitter<'e> {
+        Emitter::new(self.module, computation)
     }
 
     /// The new module so far, which has the callees of every instruction in sight.

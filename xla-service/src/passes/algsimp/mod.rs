@@ -6,6 +6,7 @@
 mod arithmetic;
 mod broadcasts;
 mod movement;
+mod updates;
 
 use xla_hlo::{Instr, InstrId, Literal, Module, Op, Scalar};
 
@@ -31,6 +32,7 @@ impl Simplifier<'_, '_> {
         instr.shape.as_array()?;
         (self.empty_array(instr))
             .or_else(|| movement::simplify(self, instr))
+            .or_else(|| updates::simplify(self, instr))
             .or_else(|| broadcasts::simplify(self, instr))
             .or_else(|| arithmetic::simplify(self, instr))
     }

@@ -9,21 +9,22 @@ use xla_hlo::{Computation, InstrId, Module, Op};
 use super::{
     Fate, Loop, Rebuilt, add_loop, element_read, is_invariant, mark_needed, rewrite_loops,
 };
+use crate::passes::effects::Effects;
 use crate::passes::rewriter::Rewriter;
 
 /// A value of up to this size is hoisted whatever it comes from.
 const SMALL_BYTES: usize = 1 << 12;
+/// From this size on, a few operations on integers cost less than reading their result.
+const UNPACKED_BYTES: usize = 1 << 16;
 
 pub(crate) fn run(module: &Module) -> Option<Module> {
     rewrite_loops(module, hoist)
 }
 
 fn hoist(r: &mut Rewriter<'_>, old: &Loop) -> Option<InstrId> {
-    if old.has_effects {
-        return None;
-    }
     let body = &*old.body;
-    let is_hoisted = worth_hoisting(body);
+    let is_hoisted =
+        worth_hoisting(body, old.has_effects.then(|| Effects::of(r.module())).as_ref());
     let mut stays = vec![false; body.len()];
     mark_needed(body, &mut stays, old.next().to_vec(), |id| is_hoisted[id.index()]);
     let ids = body.iter().map(|(id, _)| id);
@@ -60,7 +61,7 @@ fn hoist(r: &mut Rewriter<'_>, old: &Loop) -> Option<InstrId> {
     Some(r.add(Op::Tuple, &elements))
 }
 
-fn worth_hoisting(body: &Computation) -> Vec<bool> {
+fn worth_hoisting(body: &Computation, effects: Option<&Effects>) -> Vec<bool> {
     // For each invariant instruction, the size of the largest stored value that it comes from.
     let mut sources: Vec<Option<usize>> = Vec::with_capacity(body.len());
     let worth = body.iter().map(|(id, instr)| {
@@ -71,6 +72,7 @@ fn worth_hoisting(body: &Computation) -> Vec<bool> {
             // These may be endless, or fail, in a loop that would not have run at all.
             (_, Op::While { .. } | Op::Call(_) | Op::Conditional(_) | Op::CustomCall(_)) => None,
             (_, Op::Parameter { .. } | Op::OptimizationBarrier) => None,
+            (_, op) if effects.is_some_and(|effects| effects.in_op(op)) => None,
             _ => instr
                 .operands
                 .iter()
@@ -81,7 +83,28 @@ fn worth_hoisting(body: &Computation) -> Vec<bool> {
             bytes.zip(source).is_some_and(|(bytes, source)| bytes <= source.max(SMALL_BYTES));
         is_small_enough && !is_free(&instr.op) && element_read(body, id).is_none()
     });
-    worth.collect()
+    let mut worth: Vec<_> = worth.collect();
+    // Weights are unpacked where they are used. Storing a stage of that would only add to what is read.
+    let mut feeds_widening = vec![false; body.len()];
+    for (id, instr) in body.iter().rev().filter(|(id, _)| sources[id.index()].is_some()) {
+        let is_large =
+            instr.shape.as_array().is_some_and(|array| array.byte_size() >= UNPACKED_BYTES);
+        let is_unpacking = instr.op.is_elementwise()
+            || is_free(&instr.op)
+            || matches!(instr.op, Op::Concatenate(_));
+        let stays = is_large
+            && is_unpacking
+            && (feeds_widening[id.index()] || !(worth[id.index()] || is_free(&instr.op)));
+        if stays
+            && (is_free(&instr.op)
+                || instr.array().element_type().is_integer()
+                || !worth[id.index()])
+        {
+            worth[id.index()] = false;
+            instr.operands.iter().for_each(|operand| feeds_widening[operand.index()] = true);
+        }
+    }
+    worth
 }
 
 fn is_free(op: &Op) -> bool {
@@ -164,5 +187,31 @@ mod tests {
             row = f32[1,2] dynamic-slice(roots, i, i), dynamic_slice_sizes={1,2}
             next_x = f32[2] reshape(row)";
         check_unchanged(run, &example(3, large, PARAMETER));
+    }
+
+    #[test]
+    fn pure_work_leaves_a_loop_that_has_effects() {
+        let body = "next_y = f32[2] get-tuple-element(s), index=2
+            root = f32[2] sqrt(next_y)
+            seen = f32[2] custom-call(root), custom_call_target=\"log\", custom_call_has_side_effect=true
+            next_x = f32[2] add(x, seen)";
+        let module = xla_hlo::parse(&example(3, body, PARAMETER)).unwrap();
+        let text = run(&module).expect("something moves").to_string();
+        let (inside, outside) = text.split_once("ENTRY").unwrap();
+        assert!(outside.contains("sqrt(") && !outside.contains("custom-call("), "{text}");
+        assert!(inside.contains("custom-call("), "{text}");
+    }
+
+    #[test]
+    fn weights_stay_packed() {
+        let text = "more { s = (s32[], f32[70000], u8[70000]) parameter(0)  i = get-tuple-element(s), index=0
+              n = s32[] constant(2)  ROOT c = compare(i, n), direction=LT }
+            round { s = (s32[], f32[70000], u8[70000]) parameter(0)  i = get-tuple-element(s), index=0
+              x = get-tuple-element(s), index=1  w = get-tuple-element(s), index=2  low = and(w, w)
+              wide = f32[70000] convert(low)  y = multiply(x, wide)  one = s32[] constant(1)  j = add(i, one)
+              ROOT t = tuple(j, y, w) }
+            ENTRY main { s = (s32[], f32[70000], u8[70000]) parameter(0)
+              ROOT r = while(s), condition=more, body=round }";
+        check_unchanged(run, text);
     }
 }

@@ -6,6 +6,7 @@
 pub(crate) mod constant_sinking;
 pub(crate) mod invariant_motion;
 pub(crate) mod simplify;
+pub(crate) mod sparse_sums;
 
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ struct Loop {
     initial: InstrId,
     condition: Arc<Computation>,
     body: Arc<Computation>,
-    /// If so, nothing may be dropped from it or moved out of it.
+    /// If so, nothing may be dropped from it.
     has_effects: bool,
 }
 
