@@ -12,7 +12,7 @@ use xla_shape::Shape;
 use crate::codegen::{Style, fits_one_function, kernel_function, loop_function};
 use crate::library::{Context, Identity};
 use crate::plan::{Action, Buffer, BufferId, Home, Instruction, Kernel, plan};
-use crate::runtime::{Callee, CpuExecutable, Detour, Place, Step, Work, guard_device};
+use crate::runtime::{Callee, CpuExecutable, Detour, Place, Step, Tiles, Work, guard_device};
 use crate::settings::{Settings, Subnormals};
 use crate::{Result, graph};
 
@@ -26,7 +26,7 @@ pub(crate) fn compile(
     let interface = HostInterface::of(module)?;
     let context = &context_for(compilation, context)?;
     let settings = Settings::new(compilation, context.threads())?;
-    let graph = graph::import(module, compilation, context)?;
+    let graph = graph::import(module, compilation, context, settings.fuses)?;
     let plan = plan(&graph, &donors(module), &settings)?;
     let mut linker = Linker {
         settings: &settings,
@@ -140,6 +140,16 @@ impl Linker<'_> {
             Action::Conditional(branches) => Work::Conditional(
                 branches.iter().map(|branch| self.block(branch)).collect::<Result<_>>()?,
             ),
+            Action::Tiles { bodies, number, workers, bytes_per_worker } => {
+                let bodies = bodies.iter().map(|(body, count)| Ok((self.block(body)?, *count)));
+                let (bodies, number) = (bodies.collect::<Result<_>>()?, self.place(*number));
+                Work::Tiles(Tiles {
+                    bodies,
+                    number,
+                    workers: *workers,
+                    bytes_per_worker: *bytes_per_worker,
+                })
+            }
             Action::SortBy { kernel, comparator } => Work::SortBy {
                 kernel: Arc::clone(kernel),
                 comparator: self.kernel(comparator, inputs + 3, instruction)?,

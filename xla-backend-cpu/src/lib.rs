@@ -24,8 +24,6 @@ mod compile;
 mod fusion;
 mod graph;
 mod library;
-#[cfg(feature = "linalg")]
-mod linalg;
 mod nest;
 mod plan;
 mod routine;
@@ -35,6 +33,7 @@ mod settings;
 use std::fmt::Display;
 use std::sync::Arc;
 
+use xla_gemm::Threads;
 pub use xla_service::{
     Argument, Client, CompileOptions, CustomCallFrame, Data, DebugOptions, DeviceOptions, Error,
     ErrorKind, ExecuteOptions, Literal, Module, Program, Result, Stage, parse,
@@ -66,10 +65,10 @@ impl CpuBackend {
         // The encoder builds its tables on first use, which need not be the first compilation's cost.
         drop(xla_jit::Compiler::new());
         let device = Device::host(options);
-        #[cfg(feature = "linalg")]
-        linalg::register(device.custom_calls());
         Self {
-            context: Arc::new(library::Context::new(device.threads())),
+            context: Arc::new(library::Context::new(
+                Threads::new(device.threads()).with_spin(options.spin),
+            )),
             device,
             guard_pages: options.guard_pages,
         }
@@ -99,6 +98,10 @@ impl Backend for CpuBackend {
 }
 
 const FUSION: &str = "fusion";
+
+fn gcd<T: Copy + Default + PartialEq + std::ops::Rem<Output = T>>(a: T, b: T) -> T {
+    if b == T::default() { a } else { gcd(b, a % b) }
+}
 
 fn unsupported(op: &str, why: impl Display) -> Error {
     Error::unimplemented(format_args!("the CPU backend cannot compile {op}: {why}"))

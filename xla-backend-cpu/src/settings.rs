@@ -5,6 +5,7 @@ use xla_service::{Compilation, Error, Stage};
 
 use crate::{FUSION, Result};
 
+#[derive(Clone, Copy)]
 pub(crate) struct Settings {
     pub fuses: bool,
     pub fast_math: bool,

@@ -14,6 +14,7 @@ const ORDER: &[&str] = &[
     "xla-eval",
     "xla-service",
     "xla-gemm",
+    "xla-linalg",
     "xla-jit",
     "xla-backend-cpu",
     "xla-stablehlo",
@@ -28,7 +29,7 @@ const ORDER: &[&str] = &[
 ];
 
 /// These know no HLO, so that they are of use alone.
-const BELOW_HLO: &[&str] = &["xla-gemm", "xla-jit"];
+const BELOW_HLO: &[&str] = &["xla-gemm", "xla-linalg", "xla-jit"];
 
 /// Fails, naming each of them, if any crate has a dependency that it must not have.
 pub fn check() -> Result<()> {
@@ -49,6 +50,7 @@ fn fault(user: &str, used: &str) -> Option<String> {
     let place = |name| ORDER.iter().position(|known| *known == name);
     let reason = match place(used) {
         Some(_) if place(used) >= place(user) => "it comes later in the order of crates",
+        Some(_) if BELOW_HLO.contains(&used) => return None,
         Some(_) if BELOW_HLO.contains(&user) && place(used) >= place("xla-hlo") => {
             "it brings in HLO"
         }

@@ -16,7 +16,7 @@ const TOOL: &str = "cargo-semver-checks@0.51.0";
 
 /// These add no public item, and are slow to build.
 const NEEDLESS_FEATURES: &[&str] =
-    &["bench-peer", "default", "linalg", "portable", "test-tls", "tls"];
+    &["bench-peer", "default", "linalg", "portable", "spectral", "test-tls", "tls"];
 
 /// The features of each library crate.
 type Libraries = BTreeMap<String, BTreeSet<String>>;

@@ -31,7 +31,10 @@ pub(crate) fn fits_one_function(instruction: &Instruction) -> bool {
             Action::Copy => Some(1),
             Action::While { condition, body } => Some(2 * total(condition)? + total(body)?),
             Action::Conditional(branches) => branches.iter().map(|branch| total(branch)).sum(),
-            Action::Routine(_) | Action::WithEpilogue { .. } | Action::SortBy { .. } => None,
+            Action::Routine(_)
+            | Action::WithEpilogue { .. }
+            | Action::Tiles { .. }
+            | Action::SortBy { .. } => None,
         }
         .filter(|&size| size <= MOST_INSTRUCTIONS)
     }
@@ -132,7 +135,10 @@ impl<'b> Emitter<'_, 'b> {
                 }
                 self.forget_written(instruction);
             }
-            Action::Routine(_) | Action::WithEpilogue { .. } | Action::SortBy { .. } => {
+            Action::Routine(_)
+            | Action::WithEpilogue { .. }
+            | Action::Tiles { .. }
+            | Action::SortBy { .. } => {
                 unreachable!("these do not fit one function")
             }
         }

@@ -5,7 +5,8 @@ use xla_jit::{Address, Lane, Value};
 
 use super::element::Element;
 use super::loops::Emitter;
-use super::schedule::{Level, STRIP_BYTES};
+use super::point::Point;
+use super::schedule::Level;
 use super::sums::{Blocks, nothing};
 use crate::graph::{ElementOp, identity};
 
@@ -22,49 +23,50 @@ impl<'b> Emitter<'_, 'b> {
         match (across, piece.merge) {
             (Some(level), Some(op)) => {
                 let lanes = level.step.min(self.spans[level.var].extent) as usize;
-                vec![self.fold_across_lanes(op, first[0], lanes)]
+                self.fold_across_lanes(op, &first, lanes)
             }
             _ => self.carry(&first, self.lanes()),
         }
     }
 
     /// Folds a strip of columns a few rows at a time, with the accumulators in memory between those
-    /// passes. The last two of `levels` run over the passes and across the strip.
+    /// passes. The last of `levels` runs across the strip, and the others over the passes.
     pub(super) fn fold_in_passes(&mut self, levels: &[Level]) {
         let (piece, across) = (self.piece, &levels[levels.len() - 1..]);
         self.each(across, &|this| {
-            let first = this.point(&[]).element(piece.accumulators[0].first);
-            this.point(&[first]).store_all();
+            let first = this.in_each_row(|point| point.element(piece.accumulators[0].first));
+            this.store_rows(&first);
         });
         if let Some(blocks) = self.schedule.blocks {
-            return self.sum_in_passes(blocks, levels[0], &levels[1..]);
+            let (between, within) = levels.split_at(self.schedule.levels_between_blocks);
+            return self.sum_in_passes(blocks, between, within);
         }
         self.each(levels, &|this| {
-            let stored = [this.stored()];
+            let stored = this.stored();
             let next = this.steps(&this.schedule.fold, &stored, Element::flatten(&stored), None);
-            this.point(&Element::rebuild(&stored, &next)).store_all();
+            this.store_rows(&Element::rebuild(&stored, &next));
         });
     }
 
     /// The output holds each column's total, and the stack the sum of its current block.
-    fn sum_in_passes(&mut self, blocks: Blocks, between: Level, within: &[Level]) {
+    fn sum_in_passes(&mut self, blocks: Blocks, between: &[Level], within: &[Level]) {
         let (b, across) = (self.b, &within[within.len() - 1..]);
-        let (var, strip_start) = (across[0].var, self.spans[across[0].var].start);
-        // The parts of complex numbers lie apart.
+        let (var, strip) = (across[0].var, self.spans[across[0].var]);
+        // Jammed rows lie apart, and so do the parts of complex numbers.
         let block_sum = move |this: &Self, part: usize, lane: Lane| {
-            let area = b.stack(part * STRIP_BYTES..(part + 1) * STRIP_BYTES);
-            Address::new(area, lane.into())
-                .indexed(strip_start, -1)
+            let bytes = (strip.extent as usize * lane.bits() as usize / 8).next_multiple_of(64);
+            Address::new(b.stack(part * bytes..(part + 1) * bytes), lane.into())
+                .indexed(strip.start, -1)
                 .indexed(this.spans[var].start, 1)
         };
         self.each(across, &|this| {
-            for (part, total) in Element::flatten(&[this.stored()]).into_iter().enumerate() {
+            for (part, total) in Element::flatten(&this.stored()).into_iter().enumerate() {
                 b.store(block_sum(this, part, total.lane()), nothing(total));
             }
         });
-        self.each(&[between], &|this| {
+        self.each(between, &|this| {
             this.each(within, &|this| {
-                let model = [this.stored()];
+                let model = this.stored();
                 let zeros = Element::flatten(&model).into_iter().map(nothing).collect();
                 for (part, sum) in
                     this.steps(&this.schedule.fold, &model, zeros, None).into_iter().enumerate()
@@ -74,7 +76,7 @@ impl<'b> Emitter<'_, 'b> {
                 }
             });
             this.each(across, &|this| {
-                let stored = [this.stored()];
+                let stored = this.stored();
                 let add = |(part, total): (usize, Value<'b>)| {
                     let at = block_sum(this, part, total.lane());
                     let (total, lost) = blocks.add(total, b.load_now(at, total.lanes()));
@@ -83,34 +85,61 @@ impl<'b> Emitter<'_, 'b> {
                 };
                 let totals: Vec<_> =
                     Element::flatten(&stored).into_iter().enumerate().map(add).collect();
-                this.point(&Element::rebuild(&stored, &totals)).store_all();
+                this.store_rows(&Element::rebuild(&stored, &totals));
             });
         });
     }
 
-    /// What the output holds at this point.
-    fn stored(&self) -> Element<'b> {
-        let store = &self.piece.stores[0];
-        self.point(&[]).stored(0, &store.at, self.piece.exprs[store.value].ty)
+    /// What the output holds at this point of each row.
+    fn stored(&mut self) -> Vec<Element<'b>> {
+        let (piece, store) = (self.piece, &self.piece.stores[0]);
+        self.in_each_row(|point| point.stored(0, &store.at, piece.exprs[store.value].ty))
+    }
+
+    fn in_each_row(
+        &mut self,
+        element: impl Fn(&mut Point<'_, 'b>) -> Element<'b>,
+    ) -> Vec<Element<'b>> {
+        let mut elements = Vec::new();
+        self.each_row(&[], |mut point| {
+            elements.push(element(&mut point));
+            Vec::new()
+        });
+        elements
+    }
+
+    fn store_rows(&mut self, accumulators: &[Element<'b>]) {
+        self.each_row(accumulators, |mut point| {
+            point.store_all();
+            Vec::new()
+        });
     }
 
     /// Each lane folds its share of the elements, and then the lanes are folded in halves.
-    fn fold_across_lanes(&mut self, op: BinaryOp, first: Element<'b>, lanes: usize) -> Element<'b> {
-        let (ty, fast_math) = (first.ty, self.operands.style.fast_math);
+    fn fold_across_lanes(
+        &mut self,
+        op: BinaryOp,
+        first: &[Element<'b>],
+        lanes: usize,
+    ) -> Vec<Element<'b>> {
+        let (ty, fast_math) = (first[0].ty, self.operands.style.fast_math);
         let merge = |a, b| Element::apply(ElementOp::Binary(op), &[a, b], ty, fast_math);
         let neutral = Element::constant(
             self.b,
             identity(op, ty).expect("the fold may be split").to_bits(ty),
             ty,
         );
-        let mut all = self.carry(&[neutral], lanes)[0];
-        while all.lanes() > 1 {
-            let half = all.lanes().next_power_of_two() / 2;
-            let extract = |first, count| all.map(|part| part.extract(first, count));
-            let paired = merge(extract(0, all.lanes() - half), extract(half, all.lanes() - half));
-            all = extract(0, half).zip(paired, Value::overlay);
-        }
-        merge(first, all)
+        let total = |(&first, mut all): (&Element<'b>, Element<'b>)| {
+            while all.lanes() > 1 {
+                let half = all.lanes().next_power_of_two() / 2;
+                let extract = |first, count| all.map(|part| part.extract(first, count));
+                let paired =
+                    merge(extract(0, all.lanes() - half), extract(half, all.lanes() - half));
+                all = extract(0, half).zip(paired, Value::overlay);
+            }
+            merge(first, all)
+        };
+        first.iter().zip(self.carry(&vec![neutral; first.len()], lanes)).map(total).collect()
     }
 
     /// Runs the fold's loops on accumulators of `lanes` lanes.

@@ -131,7 +131,10 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let share = accumulators.len() / span.extent as usize;
         for row in 0..span.extent {
             self.spans[var] = Span { start: span.start + row, extent: 1, ..span };
-            visit(self.point(&accumulators[row as usize * share..][..share]));
+            let mut point = self.point(&accumulators[row as usize * share..][..share]);
+            // Rows that share their loads need them fetched only once.
+            point.lookahead = point.lookahead.filter(|ahead| row == 0 || ahead.0 == var);
+            visit(point);
         }
         self.spans[var] = span;
     }
@@ -208,13 +211,10 @@ impl<'a, 'b> Emitter<'a, 'b> {
     }
 
     pub fn point(&self, accumulators: &[Element<'b>]) -> Point<'_, 'b> {
-        Point::new(
-            self.b,
-            self.piece,
-            &self.operands,
-            &self.spans,
-            self.schedule.vector,
-            accumulators,
-        )
+        let Self { b, piece, schedule, .. } = *self;
+        let mut point =
+            Point::new(b, piece, &self.operands, &self.spans, schedule.vector, accumulators);
+        point.lookahead = schedule.lookahead;
+        point
     }
 }

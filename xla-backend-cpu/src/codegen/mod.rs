@@ -116,7 +116,7 @@ fn emit_kernel<'b>(
         };
         member.pieces.iter().flat_map(emit_piece).collect::<Vec<_>>()
     };
-    if kernel.members.len() == 1 {
+    if kernel.members.len() == 1 && kernel.tiles == 1 {
         return emit_member(0, b.index(0), task);
     }
     task.repeat(b.index(0), kernel.tiles, 1, |tile| {

@@ -4,7 +4,6 @@ use cranelift_entity::SecondaryMap;
 
 use crate::graph::{Graph, Kind, NodeId};
 
-const MOST_OPS: u32 = 2;
 const MOST_VIEWS: u32 = 6;
 
 /// What computing a node from stored arrays takes.
@@ -21,7 +20,8 @@ pub(super) fn is_view(kind: &Kind) -> bool {
     matches!(kind, Broadcast(_) | Reshape | Transpose(_) | Reverse(_) | Slice(_) | DynamicSlice)
 }
 
-pub(super) fn cheap_nodes(graph: &Graph) -> SecondaryMap<NodeId, bool> {
+/// Those that take up to `most_ops`, and read little more than their own size.
+pub(crate) fn cheap_nodes(graph: &Graph, most_ops: u32) -> SecondaryMap<NodeId, bool> {
     let mut recipes = SecondaryMap::<NodeId, Option<Recipe>>::with_capacity(graph.nodes.len());
     let mut is_cheap = SecondaryMap::with_capacity(graph.nodes.len());
     for (id, node) in graph.nodes.iter() {
@@ -30,7 +30,7 @@ pub(super) fn cheap_nodes(graph: &Graph) -> SecondaryMap<NodeId, bool> {
         let recipe = match &node.kind {
             Kind::Splat(_) | Kind::Iota(_) => loaded(0),
             Kind::Fold(_) if graph.is_unrolled(id) => None,
-            Kind::Fold(_) | Kind::Update | Kind::Scatter(..) => loaded(bytes),
+            Kind::Fold(_) | Kind::Items(_) | Kind::Update | Kind::Scatter(..) => loaded(bytes),
             _ if node.is_stored() => loaded(bytes),
             // What a broadcast repeats is stored, unless it is cheap itself.
             Kind::Broadcast(_) if graph[node.operands[0]].count() < node.count() => {
@@ -55,7 +55,7 @@ pub(super) fn cheap_nodes(graph: &Graph) -> SecondaryMap<NodeId, bool> {
             _ => None,
         };
         recipes[id] = recipe.filter(|r| {
-            r.ops <= MOST_OPS && r.views <= MOST_VIEWS && r.bytes_read <= bytes + bytes / 4
+            r.ops <= most_ops && r.views <= MOST_VIEWS && r.bytes_read <= bytes + bytes / 4
         });
         is_cheap[id] = recipes[id].is_some();
     }

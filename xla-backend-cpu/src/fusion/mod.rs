@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::graph::{Fold, Graph, Kind, NodeId};
+pub(crate) use cheap::cheap_nodes;
 use kernels::{KernelId, Kernels};
 
 /// Expansion recurses once for each op between a root and a stored array.
@@ -19,7 +20,11 @@ const DEEPEST: u32 = 120;
 /// How often one op may be written out, over all the kernels that inline it.
 const MOST_COPIES: u32 = 9;
 /// A concatenation of more arrays than this is a kernel of its own, with a piece for each.
-const WIDEST_INLINED: usize = 4;
+const WIDEST_INLINED: usize = 8;
+/// So many ops cost no more than loading their result.
+const MOST_REPEATED_OPS: u32 = 2;
+/// A scatter with a smaller window goes element by element, so its operands are better computed before.
+const LEAST_VECTOR_WINDOW: usize = 4;
 
 pub(crate) struct Fusion {
     /// In an order in which they can run.
@@ -47,18 +52,22 @@ pub(crate) fn fuse(graph: &Graph, is_enabled: bool) -> Fusion {
     let mut fuser = Fuser {
         graph,
         is_enabled,
-        is_cheap: cheap::cheap_nodes(graph),
-        is_overwritten: SecondaryMap::new(),
+        is_cheap: cheap_nodes(graph, MOST_REPEATED_OPS),
+        overwritten_behind: SecondaryMap::new(),
         uses: SecondaryMap::with_capacity(graph.nodes.len()),
         needed_by: SecondaryMap::new(),
         paths: FxHashMap::default(),
         kernels: Kernels::default(),
     };
-    for id in graph.nodes.keys() {
-        graph
-            .overwritten(id)
-            .iter()
-            .for_each(|&target| fuser.is_overwritten[graph.storage(target)] = true);
+    let is_overwritten = graph.overwritten_arrays();
+    for (id, node) in graph.nodes.iter().filter(|_| is_overwritten.capacity() > 0) {
+        let is_formula =
+            !node.is_stored() && !matches!(node.kind, Kind::Opaque(_)) && fuser.is_pointwise(id);
+        let behind =
+            node.operands.iter().filter(|_| is_formula).map(|&x| fuser.overwritten_behind[x]);
+        let own = if is_overwritten[id] { node.count() } else { 0 };
+        let behind = behind.max().filter(|_| !fuser.samples_overwritten_array(id));
+        fuser.overwritten_behind[id] = own.max(behind.unwrap_or(0));
     }
     graph.results.iter().for_each(|&result| fuser.need_buffer(result, u32::MAX));
     graph.nodes.keys().rev().for_each(|id| fuser.visit(id));
@@ -75,7 +84,8 @@ struct Fuser<'a> {
     graph: &'a Graph,
     is_enabled: bool,
     is_cheap: SecondaryMap<NodeId, bool>,
-    is_overwritten: SecondaryMap<NodeId, bool>,
+    /// The size of the largest array that is updated in place, and that a node is or is a formula of.
+    overwritten_behind: SecondaryMap<NodeId, usize>,
     uses: SecondaryMap<NodeId, SmallVec<[Use; 2]>>,
     /// The position of the first op that needs a node in a buffer.
     needed_by: SecondaryMap<NodeId, Option<u32>>,
@@ -164,12 +174,13 @@ impl Fuser<'_> {
             1 => uses.len() == 1,
             count => elements <= count && copies <= MOST_COPIES,
         };
+        // Testing each element costs less than making them all, if few are read.
+        let is_cut_or_sampled =
+            || uses.iter().all(|each| each.is_regular) || elements <= node.count() / 4;
         match node.kind {
             // Once the loops are cut at its borders, a pad is only a view.
-            Kind::Pad(_) => copies <= MOST_COPIES && uses.iter().all(|each| each.is_regular),
-            Kind::Concatenate(..) | Kind::Overlay => {
-                repeats_no_work && uses.iter().all(|each| each.is_regular)
-            }
+            Kind::Pad(_) => copies <= MOST_COPIES && is_cut_or_sampled(),
+            Kind::Concatenate(..) | Kind::Overlay => repeats_no_work && is_cut_or_sampled(),
             _ => {
                 repeats_no_work
                     || self.is_cheap[id]
@@ -188,7 +199,7 @@ impl Fuser<'_> {
         match self.graph[id].kind {
             Kind::Fold(_) => self.graph.is_unrolled(id),
             Kind::Concatenate(..) => self.graph[id].operands.len() <= WIDEST_INLINED,
-            Kind::Update | Kind::Scatter(..) => false,
+            Kind::Items(_) | Kind::Update | Kind::Scatter(..) => false,
             _ => true,
         }
     }
@@ -197,19 +208,8 @@ impl Fuser<'_> {
     /// after the update would take a copy of the whole array.
     fn samples_overwritten_array(&self, id: NodeId) -> bool {
         let node = &self.graph[id];
-        if !matches!(node.kind, Kind::Slice(_) | Kind::DynamicSlice | Kind::Gather(_)) {
-            return false;
-        }
-        let views = std::iter::successors(Some(node.operands[0]), |&view| {
-            self.graph[view]
-                .operands
-                .first()
-                .copied()
-                .filter(|_| cheap::is_view(&self.graph[view].kind))
-        });
-        views.take(4).any(|source| {
-            self.is_overwritten[source] && 2 * node.count() <= self.graph[source].count()
-        })
+        matches!(node.kind, Kind::Slice(_) | Kind::DynamicSlice | Kind::Gather(_))
+            && 2 * node.count() <= self.overwritten_behind[node.operands[0]]
     }
 
     fn store(&mut self, id: NodeId, uses: &[Use]) {
@@ -261,10 +261,23 @@ impl Fuser<'_> {
                         (from.elements as u128 * count as u128 / node.count() as u128) as usize;
                 }
                 Kind::Update => next.elements = count,
-                Kind::Scatter(..) => {
-                    next.elements = self.graph[node.operands[node.operands.len() - 1]].count()
+                Kind::Items(_) => {
+                    (next.elements, next.copies) = (count, self.graph[operand].dims()[1] as u32);
+                }
+                Kind::Scatter(scatter, _) => {
+                    let updates = &self.graph[node.operands[node.operands.len() - 1]];
+                    let window: usize =
+                        scatter.update_window_dims.iter().map(|&d| updates.dims()[d]).product();
+                    let is_scalar = window < LEAST_VECTOR_WINDOW && updates.count() > 16 * window;
+                    next.elements = if is_scalar { usize::MAX } else { updates.count() };
                 }
                 Kind::Fold(Fold::Scan { .. }) => {}
+                Kind::Fold(_) if let Some(side) = self.graph.streamed_side(id) => {
+                    (next.elements, next.is_regular) = (count, true);
+                    if position != side {
+                        self.need_buffer(operand, id.as_u32());
+                    }
+                }
                 Kind::Fold(fold) => {
                     let steps = self.graph.fold_steps(id, fold);
                     next.elements = from.elements.saturating_mul(steps);
@@ -277,7 +290,11 @@ impl Fuser<'_> {
                 Kind::DynamicSlice | Kind::Gather(_) => next.is_regular = false,
                 _ => {}
             }
-            if !matches!(node.kind, Kind::Element(_) | Kind::Map(_) | Kind::Reshape) {
+            let is_in_step = match node.kind {
+                Kind::Gather(_) => position > 0 && count == node.count(),
+                _ => matches!(node.kind, Kind::Element(_) | Kind::Map(_) | Kind::Reshape),
+            };
+            if !is_in_step {
                 let fresh = self.paths.len() as Path + 2;
                 next.path = match count {
                     1 if node.count() == 1 && self.is_pointwise(id) => from.path,

@@ -2,11 +2,13 @@
 
 mod import;
 mod strided;
+mod tiles;
+mod users;
 
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
-use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
+use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap, entity_impl};
 use smallvec::SmallVec;
 use xla_hlo::{
     BinaryOp, Comparison, Convolution, Dot, Gather, Metadata, PadDim, Scatter, SliceDim, UnaryOp,
@@ -17,6 +19,7 @@ use xla_shape::{ArrayShape, Dims, ElementType};
 
 use crate::routine::Routine;
 pub(crate) use import::import;
+use users::Users;
 
 /// Nodes are in topological order.
 #[derive(Default)]
@@ -50,6 +53,9 @@ pub(crate) enum Kind {
     Element(ElementOp),
     /// One result of a graph of scalars, applied to corresponding elements.
     Map(Arc<Graph>),
+    /// A graph of scalars, applied to each row of some matrices. It takes all the elements of their
+    /// rows, and gives all those of the results'.
+    Items(Arc<Graph>),
     Broadcast(Dims),
     Reshape,
     Transpose(Dims),
@@ -59,6 +65,7 @@ pub(crate) enum Kind {
     /// The dimension, and where along it each operand ends.
     Concatenate(usize, Arc<[i64]>),
     Pad(Arc<[PadDim]>),
+    /// Operands: the array, then each entry of the index vectors as an array of its own.
     Gather(Arc<Gather>),
     /// A `dynamic-update-slice` that computes every element of its result afresh.
     Overlay,
@@ -136,6 +143,9 @@ pub(crate) enum Opaque {
         kernel: Arc<dyn crate::library::Kernel>,
         comparator: Arc<Graph>,
     },
+    /// Graphs that each run so many times, in any order, and update a different part of the results each
+    /// time. They take the results, the operands, and an `s32` that counts the times.
+    Tiles(Vec<(Arc<Graph>, usize)>),
     /// The operand's bytes as elements of another width.
     Reinterpret,
 }
@@ -176,6 +186,82 @@ impl Graph {
         &node.operands[..count]
     }
 
+    /// For a conditional, the operand that a branch passes on as a result, updated in place or not.
+    pub fn passed_on(&self, id: NodeId, result: usize) -> Option<NodeId> {
+        let Kind::Opaque(Opaque::Conditional(branches)) = &self[id].kind else { return None };
+        let parameter =
+            branches.iter().find_map(|branch| branch.parameter_behind(branch.results[result]))?;
+        Some(self.storage(self[id].operands[parameter + 1]))
+    }
+
+    /// The parameter whose buffer a node can end up in.
+    fn parameter_behind(&self, mut id: NodeId) -> Option<usize> {
+        loop {
+            let node = &self[self.storage(id)];
+            id = match (&node.kind, node.operands.first()) {
+                (&Kind::Parameter(index), _) => return Some(index),
+                (&Kind::Part(part), Some(&whole)) => self
+                    .overwritten(whole)
+                    .get(part)
+                    .copied()
+                    .or_else(|| self.passed_on(whole, part))?,
+                _ => *self.overwritten(self.storage(id)).first()?,
+            };
+        }
+    }
+
+    /// The arrays whose buffers a node would like to have for its results.
+    pub fn reused(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        let overwritten = self.overwritten(id).iter().map(|&target| self.storage(target));
+        overwritten.chain((0..self[id].parts).filter_map(move |part| self.passed_on(id, part)))
+    }
+
+    /// Marks every array that some node [reuses](Self::reused).
+    pub fn overwritten_arrays(&self) -> SecondaryMap<NodeId, bool> {
+        let mut marks = SecondaryMap::new();
+        self.nodes.keys().flat_map(|id| self.reused(id)).for_each(|target| marks[target] = true);
+        marks
+    }
+
+    /// The number of a product's matrices, and their rows, columns and depth.
+    pub fn product_sizes(&self, id: NodeId) -> [usize; 4] {
+        let Kind::Fold(Fold::Dot(dot)) = &self[id].kind else { unreachable!("it is a product") };
+        let [lhs, rhs] = [0, 1].map(|side| &self[self[id].operands[side]]);
+        let size = |dims: &[usize]| dims.iter().map(|&d| lhs.dims()[d]).product::<usize>();
+        let (batches, depth) = (size(&dot.lhs_batch), size(&dot.lhs_contracting));
+        let [rows, columns] =
+            [lhs, rhs].map(|side| side.count().checked_div(batches * depth).unwrap_or(0));
+        [batches, rows, columns, depth]
+    }
+
+    /// If a node is a product with a large operand and only a few lines in the other, the large one.
+    /// A generated loop reads that once, for all those lines together.
+    pub fn streamed_side(&self, id: NodeId) -> Option<usize> {
+        const MOST_THIN_LINES: usize = 8;
+        const LEAST_ELEMENTS: usize = 1 << 16;
+        const LEAST_DEPTH: usize = 16;
+        if !matches!(self[id].kind, Kind::Fold(Fold::Dot(_))) {
+            return None;
+        }
+        let [_, rows, columns, depth] = self.product_sizes(id);
+        let is_skinny = rows.min(columns) <= MOST_THIN_LINES && rows.max(columns) > MOST_THIN_LINES;
+        (is_skinny && depth >= LEAST_DEPTH && rows.max(columns) * depth > LEAST_ELEMENTS)
+            .then_some(usize::from(rows < columns))
+    }
+
+    /// What a node converts, if the matrix kernels would make that conversion by themselves as they
+    /// pack. JAX writes one for operands of two types, such as `u8` and `s8`.
+    pub fn narrow_source(&self, id: NodeId) -> Option<NodeId> {
+        use ElementType::*;
+        let (Kind::Element(ElementOp::Convert), &[narrow]) =
+            (&self[id].kind, &self[id].operands[..])
+        else {
+            return None;
+        };
+        matches!((self[narrow].ty(), self[id].ty()), (F16 | BF16, F32) | (U8 | S8 | S16, S32))
+            .then_some(narrow)
+    }
+
     pub fn has_side_effect(&self) -> bool {
         self.nodes.values().any(Node::has_side_effect)
     }
@@ -209,7 +295,10 @@ impl Graph {
                 let features = dims(1)[convolution.dims.kernel_input_feature];
                 convolution.window.iter().map(|w| w.size).chain([features]).collect()
             }
-            Fold::Collect(window, _) => window.iter().map(windows_over_one_element).collect(),
+            Fold::Collect(window, _) => {
+                let most = window.iter().map(windows_over_one_element);
+                most.zip(dims(1)).map(|(most, &windows)| most.min(windows)).collect()
+            }
         }
     }
 }

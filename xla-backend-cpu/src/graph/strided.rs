@@ -9,18 +9,43 @@ pub(super) struct Strided {
     pub source: NodeId,
     pub offset: usize,
     pub strides: Dims,
+    /// The starts of dynamic slices, each with its greatest value and its stride.
+    pub starts: Vec<(NodeId, usize, usize)>,
 }
+
+/// How many views an operand is followed through.
+const MOST_VIEWS: usize = 8;
 
 impl Graph {
     /// A node as its own row-major buffer.
-    pub(super) fn dense(&self, id: NodeId) -> Strided {
-        Strided { source: id, offset: 0, strides: self[id].shape.strides() }
+    fn dense(&self, id: NodeId) -> Strided {
+        Strided { source: id, offset: 0, strides: self[id].shape.strides(), starts: Vec::new() }
     }
 
-    /// A node as a walk over what lies behind at most `depth` transposes, slices and reshapes.
-    pub(super) fn strided(&self, id: NodeId, depth: usize) -> Strided {
+    /// What lies behind a node's transposes, slices and reshapes.
+    pub(super) fn behind_views(&self, id: NodeId) -> NodeId {
+        let is_view = |&id: &NodeId| {
+            matches!(
+                self[id].kind,
+                Kind::Transpose(_) | Kind::Slice(_) | Kind::DynamicSlice | Kind::Reshape
+            )
+        };
+        (0..MOST_VIEWS).fold(id, |id, _| if is_view(&id) { self[id].operands[0] } else { id })
+    }
+
+    /// A node as a walk over what lies behind those. A dynamic slice must be of a stored array that `can_wait`.
+    pub(super) fn strided(&self, id: NodeId, can_wait: &dyn Fn(NodeId) -> bool) -> Strided {
+        self.strided_within(id, can_wait, MOST_VIEWS)
+    }
+
+    fn strided_within(
+        &self,
+        id: NodeId,
+        can_wait: &dyn Fn(NodeId) -> bool,
+        depth: usize,
+    ) -> Strided {
         let node = &self[id];
-        let behind = || self.strided(node.operands[0], depth - 1);
+        let behind = || self.strided_within(node.operands[0], can_wait, depth - 1);
         match &node.kind {
             _ if depth == 0 => self.dense(id),
             Kind::Transpose(permutation) => {
@@ -35,6 +60,24 @@ impl Graph {
                 for (range, stride) in ranges.iter().zip(&mut inner.strides) {
                     inner.offset += range.start * *stride;
                     *stride = stride.saturating_mul(range.stride);
+                }
+                inner
+            }
+            Kind::DynamicSlice => {
+                let mut inner = behind();
+                let source = &self[inner.source];
+                if !(source.is_stored() || matches!(source.kind, Kind::Update))
+                    || !can_wait(inner.source)
+                {
+                    return self.dense(id);
+                }
+                let whole = self[node.operands[0]].dims();
+                for (d, &start) in node.operands[1..]
+                    .iter()
+                    .enumerate()
+                    .filter(|&(d, _)| whole[d] > node.dims()[d])
+                {
+                    inner.starts.push((start, whole[d] - node.dims()[d], inner.strides[d]));
                 }
                 inner
             }

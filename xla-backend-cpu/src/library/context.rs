@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use xla_gemm::{Identity, PrepackedCache, Threads};
+use xla_gemm::{Busy, Identity, PrepackedCache, Threads};
 use xla_service::{Buffer, BufferId};
 
 /// Enough for the matrices of GPT-2 twice over.
@@ -26,10 +26,10 @@ struct KnownBuffer {
 
 impl Context {
     /// With one thread, all work is done by the caller.
-    pub fn new(threads: usize) -> Self {
+    pub fn new(threads: Threads) -> Self {
         let cache = PrepackedCache::new(CACHE_BUDGET);
         cache.start_run();
-        let gemm = xla_gemm::Context::from_parts(Threads::new(threads), cache);
+        let gemm = xla_gemm::Context::from_parts(threads, cache);
         Self { gemm, identities: Arc::default() }
     }
 
@@ -48,6 +48,11 @@ impl Context {
     /// starts on a consecutive share.
     pub fn parallel_for(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
         self.gemm.threads().parallel_for(tasks, task);
+    }
+
+    /// Keeps idle threads awake for longer, while it lasts.
+    pub fn busy(&self) -> Busy<'_> {
+        self.gemm.threads().busy()
     }
 
     /// Marks the start of an execution: weights that it uses stay cached until its end.

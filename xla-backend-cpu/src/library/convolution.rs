@@ -17,8 +17,11 @@ use xla_shape::{ArrayShape, Dims};
 
 use super::matmul::Types;
 use super::{Call, Context, Input, Kernel, View};
+use crate::gcd;
 
 const MOST_PHASES: usize = 1 << 12;
+/// Fewer output features leave most of a product's tile empty.
+const NARROW: usize = 16;
 
 /// Plans a convolution. If the result has its features last, with no groups or base dilation, it
 /// takes an epilogue whose columns are the features.
@@ -39,7 +42,8 @@ pub fn convolution(
     for (index, window) in attributes.window.iter().enumerate() {
         let along = Phase::all(window, result.dims()[dims.output_spatial[index]])?;
         padding.cover(dims.input_spatial[index], &along)?;
-        phases.push(along);
+        let is_narrow = result.dims()[dims.output_feature] < NARROW;
+        phases.push(if is_narrow { Phase::joined(along) } else { along });
     }
     let padded = ArrayShape::new(input.element_type(), &padding.padded).ok()?;
     let count = phases.iter().try_fold(1usize, |count, along| count.checked_mul(along.len()))?;
@@ -71,8 +75,10 @@ pub fn convolution(
         types,
         kernel: types.kernel(context, largest),
         products,
-        epilogue_columns: (count == 1 && !has_groups && dims.output_feature + 1 == result.rank())
-            .then(|| result.dims()[dims.output_feature]),
+        epilogue_columns: (phases.iter().all(|along| along.len() == 1 && along[0].siblings.0 == 1)
+            && !has_groups
+            && dims.output_feature + 1 == result.rank())
+        .then(|| result.dims()[dims.output_feature]),
         scratch_bytes: if padding.padded == padding.sizes { 0 } else { padded.byte_size() },
         padding,
     }))
@@ -94,6 +100,9 @@ struct Phase {
     taps: Progression,
     /// What the first tap of the first output reads. It is negative in the low padding.
     first_input: isize,
+    /// How many neighbouring phases this stands for, which read the same inputs, and how far the
+    /// first tap moves from each to the next.
+    siblings: (usize, isize),
 }
 
 impl Phase {
@@ -101,13 +110,13 @@ impl Phase {
         let base = window.base_dilation;
         // The indices from `first` on that are a whole number of input elements apart.
         let progression = |first: usize, limit: usize, spacing: usize| {
-            let common = greatest_common_divisor(spacing, base);
+            let common = gcd(spacing, base);
             let count = (limit - first).div_ceil(base / common);
             let [step, input_step] =
                 [base, spacing].map(|step| if count > 1 { step / common } else { 0 });
             Progression { first, step, count, input_step }
         };
-        let period = (base / greatest_common_divisor(window.stride, base)).min(outputs);
+        let period = (base / gcd(window.stride, base)).min(outputs);
         let phase = |output: usize| {
             let position = |tap: usize| {
                 let spread = output as i128 * window.stride as i128
@@ -127,19 +136,32 @@ impl Phase {
                     .map_or(0, |tap| position(tap) / base as i128)
                     .try_into()
                     .ok()?,
+                siblings: (1, 0),
             })
         };
         (period <= MOST_PHASES).then(|| (0..period).map(phase).collect())?
+    }
+
+    /// Makes one of each run of siblings, which are then more columns of the same product.
+    fn joined(mut phases: Vec<Self>) -> Vec<Self> {
+        phases.dedup_by(|next, run| {
+            let reads = |phase: &Self| (phase.first_input, phase.outputs.count, phase.taps.count);
+            let (count, moved) =
+                (run.siblings.0, next.taps.first as isize - run.taps.first as isize);
+            let step = if count == 1 { moved } else { run.siblings.1 };
+            let joins = reads(next) == reads(run) && moved == step * count as isize;
+            if joins {
+                run.siblings = (count + 1, step);
+            }
+            joins
+        });
+        phases
     }
 
     fn last_input(&self) -> i128 {
         let span = |along: Progression| (along.count as i128 - 1) * along.input_step as i128;
         self.first_input as i128 + span(self.outputs) + span(self.taps)
     }
-}
-
-fn greatest_common_divisor(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
 /// The zeros around the input.
@@ -209,7 +231,8 @@ impl Arrays<'_> {
         let mut depth =
             vec![(features, [feature_stride, kernel.strides[dims.kernel_input_feature]])];
         let (mut input_start, mut kernel_start, mut result_start) = (0, kernel.offset as isize, 0);
-        for (index, &Phase { outputs, taps, first_input }) in phases.iter().enumerate() {
+        let mut columns = Vec::new();
+        for (index, &Phase { outputs, taps, first_input, siblings }) in phases.iter().enumerate() {
             let input_stride = input.strides[dims.input_spatial[index]];
             let result_stride = result.strides[dims.output_spatial[index]];
             let mut kernel_stride = kernel.strides[dims.kernel_spatial[index]];
@@ -223,6 +246,7 @@ impl Arrays<'_> {
             result_start += outputs.first as isize * result_stride;
             let row_step = (outputs.input_step as isize).wrapping_mul(input_stride);
             rows.push((outputs.count, [outputs.step as isize * result_stride, row_step]));
+            columns.push((siblings.0, [result_stride, siblings.1 * kernel_stride]));
             depth.push((
                 taps.count,
                 [taps.input_step as isize * input_stride, taps.step as isize * kernel_stride],
@@ -236,17 +260,21 @@ impl Arrays<'_> {
             _ => batch as isize * batch_stride,
         };
         let width = result.dims[dims.output_feature] / groups;
-        let by_output_feature = |rows, stride: isize| {
-            Layout::new(rows, Axis::new(width, stride))
-                .with_batch(Axis::new(groups, width as isize * stride))
-        };
+        let strides =
+            [result.strides[dims.output_feature], kernel.strides[dims.kernel_output_feature]];
+        columns.push((width, strides));
+        let [result_columns, kernel_columns] = axes(columns);
+        let [result_groups, kernel_groups] =
+            strides.map(|stride| Axis::new(groups, width as isize * stride));
         [
             Layout::new(input_rows, input_depth)
                 .with_batch(Axis::new(groups, input_group))
                 .with_offset(input_start as usize),
-            by_output_feature(kernel_depth, kernel.strides[dims.kernel_output_feature])
+            Layout::new(kernel_depth, kernel_columns)
+                .with_batch(kernel_groups)
                 .with_offset(kernel_start as usize),
-            by_output_feature(result_rows, result.strides[dims.output_feature])
+            Layout::new(result_rows, result_columns)
+                .with_batch(result_groups)
                 .with_offset(result_start as usize),
         ]
     }

@@ -1,11 +1,13 @@
 //! `dot`, as one call of `xla-gemm`. Its axes can run over several dimensions with any strides, so
 //! no operand is ever transposed or copied first.
 
+use std::borrow::Cow;
 use std::ops::Neg;
 
 use smallvec::SmallVec;
 use xla_gemm::{Accumulator, Axis, Block, CachePolicy, Layout, MatrixMut, MatrixRef, MulParams};
 use xla_hlo::{Dot, accumulator_type};
+use xla_literal::Scalar;
 use xla_service::{Error, Result};
 use xla_shape::{ArrayShape, Dims, ElementType};
 
@@ -22,13 +24,35 @@ pub struct View {
     pub strides: SmallVec<[isize; 4]>,
     /// The place of the element whose indices are all zero.
     pub offset: usize,
+    /// What is added to that at run time. A `dot` takes these scalars after its operands, in order.
+    pub starts: Vec<Start>,
+}
+
+/// The start of a dynamic slice along one dimension.
+#[derive(Clone, Debug)]
+pub struct Start {
+    /// The type of the scalar.
+    pub element_type: ElementType,
+    /// It is clamped between 0 and this.
+    pub most: usize,
+    /// The step along the dimension.
+    pub stride: usize,
+}
+
+impl Start {
+    fn offset(&self, scalar: &[u8]) -> usize {
+        let index =
+            Scalar::read(self.element_type, scalar).as_integer().expect("a start is an integer");
+        index.clamp(0, self.most as i128) as usize * self.stride
+    }
 }
 
 impl View {
     /// The whole of a buffer.
     pub fn dense(shape: &ArrayShape) -> Self {
         let strides = shape.strides().iter().map(|&stride| stride as isize).collect();
-        Self { element_type: shape.element_type(), dims: shape.dims().into(), strides, offset: 0 }
+        let (element_type, dims) = (shape.element_type(), shape.dims().into());
+        Self { element_type, dims, strides, offset: 0, starts: Vec::new() }
     }
 
     fn axis(&self, dimensions: &[usize]) -> Axis {
@@ -51,6 +75,11 @@ impl View {
         let layout = Layout::new(self.real_axis(rows, false), self.real_axis(columns, true));
         layout.with_batch(self.real_axis(batch, false)).with_offset(2 * self.offset)
     }
+}
+
+/// Whether there is a kernel for the types of a left operand, a right operand and a result.
+pub fn multiplies(types: [ElementType; 3]) -> bool {
+    (types[0].is_complex() && types == [types[0]; 3]) || Types::new(types).is_some()
 }
 
 /// Plans a `dot`. An epilogue's rows count through the batch and the left operand's free
@@ -90,7 +119,8 @@ pub fn dot(
         }));
     }
     let layouts = [lhs.layout(&lhs_axes), rhs.layout(&rhs_axes), result.layout(&result_axes)];
-    Some(Box::new(RealDot::new(Types::new(types)?, layouts, context)))
+    let starts = [lhs, rhs].map(|view| (view.offset, view.starts.clone()));
+    Some(Box::new(RealDot { starts, ..RealDot::new(Types::new(types)?, layouts, context) }))
 }
 
 /// The element types of a product that `xla-gemm` has kernels for.
@@ -189,11 +219,25 @@ struct RealDot {
     types: Types,
     layouts: [Layout; 3],
     kernel: &'static str,
+    /// Each operand's fixed offset, and what moves it.
+    starts: [(usize, Vec<Start>); 2],
 }
 
 impl RealDot {
     fn new(types: Types, layouts: [Layout; 3], context: &Context) -> Self {
-        Self { kernel: types.kernel(context, &layouts), types, layouts }
+        Self { kernel: types.kernel(context, &layouts), types, layouts, starts: Default::default() }
+    }
+
+    /// A packed copy of narrow floats is wider than they are, so it would take longer to read.
+    /// That is made up for only if it then serves many lines.
+    fn is_worth_caching(&self, side: usize) -> bool {
+        const MANY_LINES: usize = 64;
+        let Types { matrices, sums } = self.types;
+        let is_widened = sums == xla_gemm::ElementType::F32
+            && matrices[side] != sums
+            && self.kernel != "amx-bf16";
+        !is_widened
+            || (matrices[0] == matrices[1] && self.layouts[2].shape()[2 - side] > MANY_LINES)
     }
 }
 
@@ -215,8 +259,19 @@ impl Kernel for RealDot {
     }
 
     fn run(&self, call: Call<'_, '_>) -> Result<()> {
-        let inputs = [call.inputs[0], call.inputs[1]];
-        self.types.multiply(call.context, &self.layouts, inputs, call.outputs[0], call.epilogue)
+        let inputs = [0, 1].map(|side| {
+            let identity = call.inputs[side].identity.filter(|_| self.is_worth_caching(side));
+            Input { identity, ..call.inputs[side] }
+        });
+        let (mut layouts, mut scalars) = (Cow::Borrowed(&self.layouts), call.inputs[2..].iter());
+        for (side, (offset, starts)) in
+            self.starts.iter().enumerate().filter(|each| !each.1.1.is_empty())
+        {
+            let moved: usize =
+                starts.iter().zip(&mut scalars).map(|(start, x)| start.offset(x.bytes)).sum();
+            layouts.to_mut()[side] = self.layouts[side].clone().with_offset(offset + moved);
+        }
+        self.types.multiply(call.context, &layouts, inputs, call.outputs[0], call.epilogue)
     }
 }
 

@@ -1,28 +1,30 @@
 //! Kernels written in Rust, for the ops where an algorithm beats a generated loop.
 //!
 //! A constructor only plans, so it is cheap, and gives `None` for what it does not cover. A kernel
-//! then runs on plain bytes, and fails only for want of memory. Inputs need only be aligned to their element, and
+//! then runs on plain bytes, and fails only if it is cancelled or wants memory.
+//! Inputs need only be aligned to their element, and
 //! outputs are never read before they are written.
 
 mod context;
 mod convolution;
 mod fft;
+mod linalg;
 mod matmul;
 mod sort;
 #[cfg(test)]
 mod tests;
-mod triangular;
 
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
 
 use xla_service::{Error, ErrorKind, Result};
 
 pub use context::Context;
 pub use convolution::convolution;
 pub use fft::fft;
-pub use matmul::{View, dot};
+pub use linalg::Factorisation;
+pub use matmul::{Start, View, dot, multiplies};
 pub use sort::{SortKey, sort, top_k};
-pub use triangular::{cholesky, triangular_solve};
 pub use xla_gemm::Identity;
 
 /// One planned op.
@@ -71,6 +73,8 @@ pub struct Call<'a, 'b> {
     pub scratch: &'a mut [u8],
     /// The client's threads and cache.
     pub context: &'a Context,
+    /// Once it is set, a kernel may end early, with an error.
+    pub cancel: &'a AtomicBool,
     /// Only for a kernel that [takes one](Kernel::epilogue_columns).
     pub epilogue: Option<Epilogue<'a>>,
     /// The comparator of a sort that has no key.

@@ -43,10 +43,6 @@ fn plan(module: &Module, key: Option<SortKey>, context: &Context) -> Option<Box<
         Op::Sort { dimension, .. } => sort(&shapes, *dimension, key, context),
         Op::TopK { k, largest } => top_k(shapes[0], *k, *largest, context),
         Op::Fft { kind, lengths } => fft(*kind, lengths, shapes[0], root.array()),
-        Op::Cholesky { lower } => cholesky(shapes[0], *lower),
-        Op::TriangularSolve(attributes) => {
-            triangular_solve(*attributes, shapes[0], shapes[1], context)
-        }
         _ => None,
     }
 }
@@ -73,7 +69,7 @@ fn check_with(
     inputs.extend(key.map(|_| inputs[0]));
     let numbers: Vec<_> = arguments[0].scalars().map(Scalar::to_f64).collect();
 
-    let contexts = [Context::new(1), Context::new(3)];
+    let contexts = [1, 3].map(|threads| Context::new(xla_gemm::Threads::new(threads)));
     // The second run in a context is the one that caches.
     let results = [0, 1, 1].map(|context| {
         let context = &contexts[context];
@@ -98,6 +94,7 @@ fn check_with(
                 kernel.scratch_bytes().div_ceil(16)
             ]),
             context,
+            cancel: &false.into(),
             epilogue: kernel.epilogue_columns().and(Some(&epilogue)),
             less: Some(&|a, b| numbers[a] < numbers[b]),
         });
@@ -347,46 +344,18 @@ fn fourier_transforms_of_every_kind() {
         ("f32[3,2]", "c64[3,2]", "RFFT", "2"),
         ("c64[3,1]", "f32[3,1]", "IRFFT", "1"),
         ("c64[3,2]", "f32[3,2]", "IRFFT", "2"),
+        // Outer axes are transformed with columns across the lanes: whole vectors, tails, every radix.
+        ("c64[30,20,12]", "c64[30,20,12]", "FFT", "30,20,12"),
+        ("c64[2,16,19]", "c64[2,16,19]", "IFFT", "16,19"),
+        ("c128[60,9]", "c128[60,9]", "FFT", "60,9"),
+        ("c128[14,25,8]", "c128[14,25,8]", "IFFT", "14,25,8"),
+        ("f32[24,32]", "c64[24,17]", "RFFT", "24,32"),
+        ("c128[18,13]", "f64[18,24]", "IRFFT", "18,24"),
         ("c64[0,4]", "c64[0,4]", "FFT", "4"),
     ] {
         let text = format!(
             "x = {input} parameter(0)\n y = {result} fft(x), fft_type={kind}, fft_length={{{lengths}}}"
         );
         check_with(&text, None, small_integer, Some(Tolerance::new(1e-4, 0.0)));
-    }
-}
-
-/// Elements of 20 by 20 matrices with a heavy diagonal, which is negative in the second.
-fn dominant(index: usize) -> Scalar {
-    let diagonal = if index / 400 == 1 { -90.0 } else { 90.0 };
-    let is_diagonal = index < 1200 && (index % 400).is_multiple_of(21);
-    Scalar::Complex(
-        small_integer(index).to_complex() / 16.0 + if is_diagonal { diagonal } else { 0.0 },
-    )
-}
-
-#[test]
-fn cholesky_reads_one_triangle_and_fails_with_nan() {
-    for (ty, lower) in [("f32", true), ("f64", false), ("c64", false), ("c128", true)] {
-        let text = format!(
-            "a = {ty}[3,20,20] parameter(0)\n l = {ty}[3,20,20] cholesky(a), lower={lower}"
-        );
-        check_with(&text, None, dominant, Some(Tolerance::new(1e-7, 1e-5)));
-    }
-}
-
-#[test]
-fn triangular_solves_of_every_form() {
-    for case in 0..24 {
-        let [left_side, lower, unit] = [1, 2, 4].map(|bit| case & bit != 0);
-        let transpose = ["NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"][case / 8];
-        for ty in ["f64", "c128"] {
-            let b = format!("{ty}[3,{}]", if left_side { "20,25" } else { "25,20" });
-            let text = format!(
-                "a = {ty}[3,20,20] parameter(0)\n b = {b} parameter(1)
-                 x = {b} triangular-solve(a, b), left_side={left_side}, lower={lower}, unit_diagonal={unit}, transpose_a={transpose}"
-            );
-            check_with(&text, None, dominant, Some(Tolerance::new(1e-13, 1e-12)));
-        }
     }
 }

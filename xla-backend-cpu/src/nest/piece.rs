@@ -24,6 +24,8 @@ pub(crate) struct Piece {
     /// Whether the stores follow each step of the fold, and not only the last.
     pub stores_each_step: bool,
     pub stores: Vec<Store>,
+    /// For a product that reads its wide side once, the variables that run over the other's lines.
+    pub thin_vars: Option<VarSet>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -166,6 +168,12 @@ impl Piece {
         self.points().saturating_mul(self.cost() - saved) / 16
     }
 
+    /// Whether it has one accumulator, which can wait in its output.
+    pub fn stores_its_accumulator(&self) -> bool {
+        self.accumulators.len() == 1
+            && matches!(&self.stores[..], [store] if self.exprs[store.value].expr == Expr::Accumulator(0))
+    }
+
     /// Whether it adds up real or complex floats, in an order of its own choice.
     pub fn is_float_sum(&self) -> bool {
         let ty = || self.exprs[self.accumulators[0].next].ty;
@@ -203,7 +211,9 @@ impl Piece {
             let [outer, inner] = [pair[0], pair[1]].map(AtomId::new);
             let runs_on =
                 |index: &Affine| index.coefficient(outer) == index.coefficient(inner) * extent;
-            if outer_role == role && self.indices().all(runs_on) {
+            let is_thin = |var: usize| self.thin_vars.is_some_and(|vars| vars >> var & 1 == 1);
+            let is_alike = outer_role == role && is_thin(pair[0]) == is_thin(pair[1]);
+            if is_alike && self.indices().all(runs_on) {
                 (self.vars[pair[0]].0, self.vars[pair[1]].0) = (1, outer_extent * extent);
                 self.atoms[outer].range = (0, 0);
                 self.atoms[inner].range = (0, outer_extent * extent - 1);

@@ -9,6 +9,8 @@ use super::{Affine, AtomId, Role};
 pub(super) struct Space {
     starts: Vec<i64>,
     pub vars: Vec<Var>,
+    /// Variables of a fold that have no loop: each step is taken for all their values.
+    written_out: Vec<Var>,
 }
 
 #[derive(Clone, Copy)]
@@ -25,6 +27,8 @@ pub(super) enum Refinement {
     Factor(usize, i64),
     /// A space for each stretch of a variable between these ascending values.
     Cut(usize, Vec<i64>),
+    /// The steps for each value of a fold's variable, in place of its loop.
+    WriteOut(usize),
 }
 
 impl Space {
@@ -39,7 +43,7 @@ impl Space {
         let mut vars: Vec<_> =
             axes.iter().enumerate().map(var).filter(|var| var.extent > 1).collect();
         vars.sort_by_key(|var| var.role);
-        Self { starts: vec![0; axes.len()], vars }
+        Self { starts: vec![0; axes.len()], vars, written_out: Vec::new() }
     }
 
     /// The index along each axis.
@@ -51,6 +55,19 @@ impl Space {
         axes
     }
 
+    /// For each combination of the values that are written out, what it adds to each axis.
+    pub fn offsets(&self) -> Vec<Vec<i64>> {
+        self.written_out.iter().fold(vec![vec![0; self.starts.len()]], |all, var| {
+            let with = |mut offsets: Vec<i64>, value: i64| {
+                offsets[var.axis] += value * var.stride;
+                offsets
+            };
+            all.iter()
+                .flat_map(|offsets| (0..var.extent).map(|value| with(offsets.clone(), value)))
+                .collect()
+        })
+    }
+
     pub fn refined(mut self, refinement: &Refinement) -> Vec<Self> {
         match *refinement {
             Refinement::Factor(number, extent) => {
@@ -58,6 +75,10 @@ impl Space {
                 self.vars[number] =
                     Var { stride: var.stride * extent, extent: var.extent / extent, ..var };
                 self.vars.insert(number + 1, Var { extent, ..var });
+                vec![self]
+            }
+            Refinement::WriteOut(number) => {
+                self.written_out.push(self.vars.remove(number));
                 vec![self]
             }
             Refinement::Cut(number, ref points) => {

@@ -7,12 +7,13 @@ use cranelift_entity::{PrimaryMap, SecondaryMap};
 use super::{Buffer, BufferId, Home, Instruction};
 use crate::{Result, unsupported};
 
-const ALIGNMENT: usize = 64;
+pub(super) const ALIGNMENT: usize = 64;
 
-/// Sets the offset of each temporary, and gives the arena's size.
+/// Sets the offset of each temporary from number `first` on, and gives the arena's size.
 pub(super) fn lay_out(
     instructions: &[Instruction],
     buffers: &mut PrimaryMap<BufferId, Buffer>,
+    first: usize,
 ) -> Result<usize> {
     let mut lives = SecondaryMap::with_capacity(buffers.len());
     trace(instructions, &mut 0, &mut lives);
@@ -20,6 +21,7 @@ pub(super) fn lay_out(
     let mut events = Vec::new();
     for (id, buffer) in buffers
         .iter()
+        .skip(first)
         .filter(|(_, buffer)| matches!(buffer.home, Home::Arena(_)) && buffer.bytes > 0)
     {
         let size = std::cmp::Reverse(buffer.bytes.next_multiple_of(ALIGNMENT));

@@ -20,7 +20,7 @@ use crate::{Result, Settings};
 
 /// `donors` has, for each result, the parameter whose buffer it takes over.
 pub(crate) fn plan(graph: &Graph, donors: &[Option<usize>], settings: &Settings) -> Result<Plan> {
-    let mut planner = Planner { settings, buffers: PrimaryMap::new() };
+    let mut planner = Planner { settings: *settings, buffers: PrimaryMap::new() };
     let mut leaf = |(leaf, &id): (usize, &NodeId)| {
         planner.buffers.push(Buffer::for_array(&graph[id].shape, Home::Leaf(leaf)))
     };
@@ -33,12 +33,12 @@ pub(crate) fn plan(graph: &Graph, donors: &[Option<usize>], settings: &Settings)
         .map(|(&own, donor)| donor.map_or(own, |i| parameters[i]))
         .collect();
     let instructions = planner.region(graph, parameters, &targets)?;
-    let arena_bytes = arena::lay_out(&instructions, &mut planner.buffers)?;
+    let arena_bytes = arena::lay_out(&instructions, &mut planner.buffers, 0)?;
     Ok(Plan { instructions, buffers: planner.buffers.into(), arena_bytes })
 }
 
-struct Planner<'a> {
-    settings: &'a Settings,
+struct Planner {
+    settings: Settings,
     buffers: PrimaryMap<BufferId, Buffer>,
 }
 
@@ -74,7 +74,7 @@ impl Chains {
     }
 }
 
-impl Planner<'_> {
+impl Planner {
     /// Instructions that leave the graph's results in `targets`. They may overwrite a parameter
     /// only if its buffer is one of those.
     fn region(
@@ -89,7 +89,7 @@ impl Planner<'_> {
         let replaced = graph.parameters.iter().zip(parameters);
         let replacements: Vec<_> =
             replaced.filter_map(|(&id, buffer)| Some((id, *result_in.get(buffer)?))).collect();
-        let steps = steps(graph, &replacements, self.settings)?;
+        let steps = steps(graph, &replacements, &self.settings)?;
 
         let mut chains = self.chains(graph, &steps, parameters, &result_in);
         self.place(graph, &mut chains, &steps, &results, targets);
@@ -193,18 +193,19 @@ impl Planner<'_> {
             .enumerate()
             .filter_map(|(number, c)| Some((c.buffer?, (number, c.end))))
             .collect();
-        let is_vacant =
-            |buffer: BufferId, time: usize| tenants.get(&buffer).is_none_or(|&(_, end)| end < time);
-        for (&result, &target) in results.iter().zip(targets) {
-            let number = chains.number(result);
-            let Chain { start, buffer: None, .. } = chains.all[number] else { continue };
-            let hands_over = |&(tenant, end): &(usize, usize)| {
+        // The tenant must be dead by then, or hand the buffer over in the chain's first step.
+        let can_move_in = |chains: &Chains, number: usize, buffer: BufferId| {
+            let Chain { start, buffer: None, .. } = chains.all[number] else { return false };
+            tenants.get(&buffer).is_none_or(|&(tenant, end)| {
                 let is_pair = |&(input, output): &(NodeId, NodeId)| {
                     (chains.number(input), chains.number(output)) == (tenant, number)
                 };
-                end == start && steps[start - 1].shareable.iter().any(is_pair)
-            };
-            if is_vacant(target, start) || tenants.get(&target).is_some_and(hands_over) {
+                end < start || (end == start && steps[start - 1].shareable.iter().any(is_pair))
+            })
+        };
+        for (&result, &target) in results.iter().zip(targets) {
+            let number = chains.number(result);
+            if can_move_in(chains, number, target) {
                 chains.all[number].buffer = Some(target);
             }
         }
@@ -220,12 +221,10 @@ impl Planner<'_> {
                     .iter()
                     .filter(|pair| pair.1 == output)
                     .map(|pair| chains.number(pair.0));
-                let is_free = |chain: &Chain| {
-                    chain.end == start && chain.buffer.is_none() && is_vacant(buffer, chain.start)
+                let is_free = |input: usize| {
+                    chains.all[input].end == start && can_move_in(chains, input, buffer)
                 };
-                if let Some(input) =
-                    inputs.find(|&input| start == index + 1 && is_free(&chains.all[input]))
-                {
+                if let Some(input) = inputs.find(|&input| start == index + 1 && is_free(input)) {
                     chains.all[input].buffer = Some(buffer);
                 }
             }
@@ -277,6 +276,11 @@ impl Planner<'_> {
                     comparator: Arc::new(comparator_kernel(comparator)?),
                 }
             }
+            (_, Kind::Opaque(Opaque::Tiles(bodies))) => {
+                let (action, bytes) = self.tiles(bodies, &inputs, &outputs)?;
+                reserve(self, bytes);
+                action
+            }
             (_, Kind::Opaque(Opaque::Reinterpret)) => Action::Copy,
             _ => unreachable!("a step without a kernel is an opaque op"),
         };
@@ -288,6 +292,41 @@ impl Planner<'_> {
             ops: action.op_names(),
         };
         Ok(Instruction { action, inputs, outputs, scratch, about })
+    }
+
+    /// With enough tiles, each thread takes whole ones. Also gives the size of the scratch buffer.
+    fn tiles(
+        &mut self,
+        graphs: &[(Arc<Graph>, usize)],
+        inputs: &[BufferId],
+        outputs: &[BufferId],
+    ) -> Result<(Action, usize)> {
+        const TILES_PER_THREAD: usize = 3;
+        let (threads, count) =
+            (self.settings.threads, graphs.iter().map(|graph| graph.1).sum::<usize>());
+        let workers = if count >= TILES_PER_THREAD * threads { threads } else { 1 };
+        self.settings.threads = threads / workers;
+        let number =
+            self.buffers.push(Buffer { bytes: 4, ty: ElementType::S32, home: Home::Worker(0) });
+        let (parameters, mut bodies, mut most) =
+            ([outputs, inputs, &[number]].concat(), Vec::new(), 0);
+        for (graph, count) in graphs {
+            let first = self.buffers.len();
+            let body = self.region(graph, &parameters, outputs)?;
+            most = arena::lay_out(&body, &mut self.buffers, first)?.max(most);
+            for buffer in self.buffers.values_mut().skip(first) {
+                if let Home::Arena(offset) = buffer.home {
+                    buffer.home = Home::Worker(arena::ALIGNMENT + offset);
+                }
+            }
+            bodies.push((body, *count));
+        }
+        self.settings.threads = threads;
+        let bytes_per_worker = arena::ALIGNMENT + most;
+        Ok((
+            Action::Tiles { bodies, number, workers, bytes_per_worker },
+            workers * bytes_per_worker,
+        ))
     }
 
     /// Copies from each first buffer to its second, as if all happened at once.

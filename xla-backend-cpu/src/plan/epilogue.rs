@@ -61,7 +61,7 @@ fn columns(graph: &Graph, step: &Step) -> Option<usize> {
 }
 
 fn can_follow_blocks(graph: &Graph, consumer: &Step, product: NodeId, columns: usize) -> bool {
-    let Some(Kernel { members, .. }) = &consumer.kernel else { return false };
+    let Some(Kernel { members, tiles: 1, .. }) = &consumer.kernel else { return false };
     let ([member], Some(input)) =
         (&members[..], consumer.inputs.iter().position(|&id| id == product))
     else {
@@ -84,6 +84,7 @@ fn can_follow_blocks(graph: &Graph, consumer: &Step, product: NodeId, columns: u
         .chain(&consumer.outputs)
         .filter(|&&id| graph[id].count() >= graph[product].count());
     graph[consumer.outputs[0]].count() == graph[product].count()
+        && piece.points() == graph[product].count() as u64
         && whole_arrays.count() <= 3
         && piece.accumulators.is_empty()
         && (piece.vars[last].0 as usize).is_multiple_of(columns)

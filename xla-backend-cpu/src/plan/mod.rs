@@ -52,6 +52,8 @@ pub(crate) enum Home {
     Constant(Bytes),
     /// An offset into the arena.
     Arena(usize),
+    /// An offset into the memory of the thread that works on a tile.
+    Worker(usize),
 }
 
 #[derive(Clone)]
@@ -92,6 +94,14 @@ pub(crate) enum Action {
         body: Vec<Instruction>,
     },
     Conditional(Vec<Vec<Instruction>>),
+    /// Each body runs so many times, and finds which time it is in `number`. The scratch buffer has
+    /// the temporaries of each thread that takes part.
+    Tiles {
+        bodies: Vec<(Vec<Instruction>, usize)>,
+        number: BufferId,
+        workers: usize,
+        bytes_per_worker: usize,
+    },
     /// The comparator takes the inputs, two positions and a place for its answer.
     SortBy {
         kernel: Arc<dyn crate::library::Kernel>,
@@ -158,6 +168,14 @@ impl Action {
             Self::WithEpilogue { routine, epilogue, .. } => {
                 routine.operations().saturating_add(of_kernel(epilogue))
             }
+            Self::Tiles { bodies, .. } => {
+                let steps = bodies
+                    .iter()
+                    .flat_map(|(body, count)| body.iter().map(move |step| (step, *count as u64)));
+                steps
+                    .map(|(step, count)| step.about.operations.saturating_mul(count))
+                    .fold(0, u64::saturating_add)
+            }
             Self::Copy | Self::While { .. } | Self::Conditional(_) | Self::SortBy { .. } => 0,
         }
     }
@@ -173,6 +191,7 @@ impl Instruction {
         match &self.action {
             Action::While { condition, body } => vec![condition, body],
             Action::Conditional(branches) => branches.iter().map(Vec::as_slice).collect(),
+            Action::Tiles { bodies, .. } => bodies.iter().map(|body| &body.0[..]).collect(),
             _ => Vec::new(),
         }
     }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
+use indexmap::IndexSet;
+
 use super::{About, Action, BufferId, Home, Instruction, Kernel, Plan};
 use crate::graph::ElementOp;
 use crate::nest::{Expr, Piece, Role};
@@ -32,6 +34,7 @@ impl Plan {
                 Home::Leaf(leaf) => format!("leaf {leaf}"),
                 Home::Constant(_) => "constant".to_owned(),
                 Home::Arena(offset) => format!("arena + {offset}"),
+                Home::Worker(offset) => format!("worker + {offset}"),
             };
             line(&mut text, 0, &format!("{id}: {} bytes, {home}", buffer.bytes));
         }
@@ -47,6 +50,7 @@ impl Instruction {
             Action::Copy => "copy",
             Action::While { .. } => "while",
             Action::Conditional(_) => "conditional",
+            Action::Tiles { .. } => "tiles",
             Action::SortBy { .. } => "sort",
         }
     }
@@ -61,6 +65,10 @@ impl Action {
     }
 
     pub(super) fn op_names(&self) -> Vec<&'static str> {
+        if let Self::Tiles { bodies, .. } = self {
+            let inner = bodies.iter().flat_map(|body| &body.0).flat_map(|step| &step.about.ops);
+            return IndexSet::<_>::from_iter(inner.copied()).into_iter().collect();
+        }
         let mut names = Vec::from_iter(self.matrix_kernel());
         let (Self::Kernel(kernel) | Self::WithEpilogue { epilogue: kernel, .. }) = self else {
             return names;
@@ -94,8 +102,13 @@ fn print_block(block: &[Instruction], indent: usize, shows_nests: bool, text: &m
         {
             print_kernel(kernel, indent + 4, text);
         }
-        for block in instruction.blocks() {
-            line(text, indent, "{");
+        for (index, block) in instruction.blocks().into_iter().enumerate() {
+            match &instruction.action {
+                Action::Tiles { bodies, .. } => {
+                    line(text, indent, &format!("{} times {{", bodies[index].1))
+                }
+                _ => line(text, indent, "{"),
+            }
             print_block(block, indent + 2, shows_nests, text);
             line(text, indent, "}");
         }

@@ -18,10 +18,12 @@ pub(super) fn order(
     let mut overwriters = SecondaryMap::<NodeId, SmallVec<[usize; 2]>>::new();
     for (number, unit) in units.iter().enumerate() {
         unit.outputs.iter().for_each(|&output| producers[output] = Some(number));
-        unit.overwritten.iter().for_each(|&target| overwriters[target].push(number));
+        graph.reused(unit.root).for_each(|target| overwriters[target].push(number));
     }
     for &(parameter, result) in replacements {
-        if let Some(producer) = producers[result].filter(|&p| units[p].overwritten.is_empty()) {
+        if let Some(producer) =
+            producers[result].filter(|&p| graph.reused(units[p].root).next().is_none())
+        {
             overwriters[parameter].push(producer);
         }
     }

@@ -8,7 +8,8 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use super::{Kernel, Member, Slot, Step, Stream, Unit};
-use crate::graph::{Graph, Kind, NodeId, Opaque};
+use crate::gcd;
+use crate::graph::{Graph, Kind, NodeId};
 use crate::nest::{Access, Affine, AtomId, Nest, Piece, Role};
 use crate::settings::{Settings, Subnormals};
 
@@ -68,31 +69,13 @@ pub(super) fn group(
 
 fn opaque_step(graph: &Graph, Unit { root, inputs, outputs, overwritten, .. }: Unit) -> Step {
     // A branch that passes an array on, updated or not, can do so in place.
-    let mut shareable = Vec::new();
-    if let Kind::Opaque(Opaque::Conditional(branches)) = &graph[root].kind {
-        for (position, &output) in outputs.iter().enumerate() {
-            let origin = branches
-                .iter()
-                .find_map(|branch| parameter_behind(branch, branch.results[position]));
-            let input = origin.map(|parameter| inputs[parameter + 1]);
-            let is_unique =
-                |input: &NodeId| inputs.iter().filter(|&other| other == input).count() == 1;
-            shareable.extend(input.filter(is_unique).map(|input| (input, output)));
-        }
-    }
+    let is_unique = |input: &NodeId| inputs.iter().filter(|&other| other == input).count() == 1;
+    let pairs = outputs
+        .iter()
+        .enumerate()
+        .map(|(position, &output)| Some((graph.passed_on(root, position)?, output)));
+    let shareable = pairs.flatten().filter(|pair| is_unique(&pair.0)).collect();
     Step { root, kernel: None, inputs, outputs, overwritten, shareable }
-}
-
-/// The parameter whose buffer a node can end up in, through updates in place.
-fn parameter_behind(graph: &Graph, mut id: NodeId) -> Option<usize> {
-    loop {
-        let node = &graph[graph.storage(id)];
-        id = match node.kind {
-            Kind::Parameter(index) => return Some(index),
-            Kind::Part(part) => *graph.overwritten(node.operands[0]).get(part)?,
-            _ => *graph.overwritten(graph.storage(id)).first()?,
-        };
-    }
 }
 
 /// Nests that will be one kernel.
@@ -114,8 +97,7 @@ struct Rows {
 
 impl Run {
     fn new(graph: &Graph, unit: Unit) -> Self {
-        let nothing =
-            Self { units: Vec::new(), rows: Rows { finest: 0, boundaries: Vec::new(), bytes: 0 } };
+        let nothing = Self { units: Vec::new(), rows: Rows::unconstrained() };
         Self { rows: nothing.constrained_by(graph, nest_of(&unit)), units: vec![unit] }
     }
 
@@ -136,18 +118,7 @@ impl Run {
         if nest.inputs.len() > MOST_INPUTS {
             return Rows { finest: 1, ..rows };
         }
-        for piece in nest.pieces.iter() {
-            rows.boundaries.extend(piece.moving_vars().scan(1i64, |product, var| {
-                *product = product.saturating_mul(piece.vars[var].0);
-                Some(*product)
-            }));
-            for write in piece.writes() {
-                rows.finest = gcd(
-                    rows.finest,
-                    blocks(piece, write.at, graph[nest.outputs[write.buffer]].count()),
-                );
-            }
-        }
+        rows = rows.cut_with(graph, nest);
         rows.bytes += nest.outputs.iter().map(|&id| graph[id].shape.byte_size()).sum::<usize>();
         for (position, &input) in nest.inputs.iter().enumerate() {
             let blocks = input_blocks(graph, nest, position);
@@ -166,7 +137,10 @@ impl Run {
         readers: &SecondaryMap<NodeId, usize>,
         settings: &Settings,
     ) -> Step {
-        let tiles = if self.units.len() > 1 { self.rows.tiles() } else { 1 };
+        let tiles = match &self.units[..] {
+            [only] => interleaving_tiles(graph, nest_of(only)),
+            _ => self.rows.tiles(),
+        };
         let reads = || self.units.iter().flat_map(|unit| &unit.inputs).copied();
         let is_inner = |id: NodeId| {
             readers[id] > 0 && readers[id] == reads().filter(|&read| read == id).count()
@@ -293,6 +267,27 @@ impl Run {
 }
 
 impl Rows {
+    fn unconstrained() -> Self {
+        Self { finest: 0, boundaries: Vec::new(), bytes: 0 }
+    }
+
+    /// The ways that also cut a nest's loops, and what it writes.
+    fn cut_with(mut self, graph: &Graph, nest: &Nest) -> Self {
+        for piece in nest.pieces.iter() {
+            self.boundaries.extend(piece.moving_vars().scan(1i64, |product, var| {
+                *product = product.saturating_mul(piece.vars[var].0);
+                Some(*product)
+            }));
+            for write in piece.writes() {
+                self.finest = gcd(
+                    self.finest,
+                    blocks(piece, write.at, graph[nest.outputs[write.buffer]].count()),
+                );
+            }
+        }
+        self
+    }
+
     /// The fewest tiles that are small enough, or else the most.
     fn tiles(&self) -> i64 {
         let wanted = self.bytes.div_ceil(TILE_BYTES) as i64;
@@ -306,6 +301,21 @@ impl Rows {
         });
         valid.min_by_key(|&tiles| (tiles < wanted, tiles.abs_diff(wanted))).unwrap_or(1)
     }
+}
+
+/// The pieces of a concatenation of narrow columns take turns on a few rows, whose lines stay in the cache.
+fn interleaving_tiles(graph: &Graph, nest: &Nest) -> i64 {
+    const ROWS_PER_TILE: usize = 256;
+    const CACHE_LINE: usize = 64;
+    let output = &graph[nest.outputs[0]];
+    if nest.pieces.len() < 2 || !matches!(output.kind, Kind::Concatenate(..)) {
+        return 1;
+    }
+    let rows = Rows::unconstrained().cut_with(graph, nest);
+    let piece_bytes = output.shape.byte_size() / rows.finest as usize / nest.pieces.len();
+    let bytes = rows.finest as usize * (TILE_BYTES / ROWS_PER_TILE);
+    let tiles = if piece_bytes < CACHE_LINE { Rows { bytes, ..rows.clone() }.tiles() } else { 1 };
+    if rows.finest / tiles >= 32 { tiles } else { 1 }
 }
 
 fn nest_of(unit: &Unit) -> &Nest {
@@ -338,7 +348,10 @@ fn blocks(piece: &Piece, at: &Affine, count: usize) -> i64 {
             };
             load.at.coefficient(atom) == 1 && piece.moving_vars().any(is_far)
         };
+        // A streamed product would read its wide side again for each tile of the thin one.
+        let is_thin = piece.thin_vars.is_some_and(|vars| vars >> var & 1 == 1);
         if role != Role::Parallel
+            || is_thin
             || stride.saturating_mul(extent) != size
             || low < 0
             || high >= stride
@@ -349,8 +362,4 @@ fn blocks(piece: &Piece, at: &Affine, count: usize) -> i64 {
         (blocks, size) = (blocks * extent, stride);
     }
     blocks
-}
-
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

@@ -18,6 +18,7 @@ pub(super) fn describe(block: &[Step]) -> Vec<StepInfo> {
         info.blocks = match &step.work {
             Work::While { condition, body } => vec![describe(condition), describe(body)],
             Work::Conditional(branches) => branches.iter().map(|branch| describe(branch)).collect(),
+            Work::Tiles(tiles) => tiles.bodies.iter().map(|body| describe(&body.0)).collect(),
             _ => Vec::new(),
         };
         info
@@ -28,6 +29,8 @@ pub(super) fn describe(block: &[Step]) -> Vec<StepInfo> {
 fn buffer(place: &Place) -> StepBuffer {
     match place.home {
         Home::Leaf(leaf) => StepBuffer::Leaf(leaf),
-        Home::Constant(_) | Home::Arena(_) => StepBuffer::Internal(place.buffer.as_u32() as usize),
+        Home::Constant(_) | Home::Arena(_) | Home::Worker(_) => {
+            StepBuffer::Internal(place.buffer.as_u32() as usize)
+        }
     }
 }

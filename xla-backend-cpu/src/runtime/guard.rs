@@ -13,7 +13,7 @@ use crate::plan::{BufferId, Home};
 const POISON: u8 = 0xa5;
 
 /// The device to take guarded memory from, if the backend's own has guard pages or
-/// The option `guard_pages=true` asks for them.
+/// the option `guard_pages=true` asks for them.
 pub(crate) fn guard_device(compilation: &Compilation<'_>, default: bool) -> Result<Option<Device>> {
     let is_wanted = match compilation.options().backend_extra_options.get("guard_pages") {
         None => default,
@@ -55,6 +55,10 @@ impl Guarded {
             match &step.work {
                 Work::While { condition, body } => pending.extend(condition.iter().chain(body)),
                 Work::Conditional(branches) => pending.extend(branches.iter().flatten()),
+                Work::Tiles(tiles) => {
+                    pending.extend(tiles.bodies.iter().flat_map(|body| &body.0));
+                    this.add(device, this.key(&tiles.number), tiles.number.bytes, None)?;
+                }
                 _ => {}
             }
             for place in &step.places {
@@ -82,7 +86,7 @@ impl Guarded {
     fn key(&self, place: &Place) -> Key {
         match place.home {
             Home::Leaf(leaf) => Key::Leaf(self.leaves[leaf]),
-            Home::Constant(_) | Home::Arena(_) => Key::Own(place.buffer),
+            Home::Constant(_) | Home::Arena(_) | Home::Worker(_) => Key::Own(place.buffer),
         }
     }
 

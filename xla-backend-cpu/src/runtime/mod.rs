@@ -62,10 +62,22 @@ pub(crate) enum Work {
         body: Vec<Step>,
     },
     Conditional(Vec<Vec<Step>>),
+    Tiles(Tiles),
     SortBy {
         kernel: Arc<dyn Kernel>,
         comparator: Callee,
     },
+}
+
+/// Steps that run once for each tile, and hold only generated code and library kernels.
+pub(crate) struct Tiles {
+    /// Each with how many tiles it serves.
+    pub bodies: Vec<(Vec<Step>, usize)>,
+    /// Where a body finds its tile's number.
+    pub number: Place,
+    /// The scratch memory has a part for each thread that takes part.
+    pub workers: usize,
+    pub bytes_per_worker: usize,
 }
 
 /// A generated function.

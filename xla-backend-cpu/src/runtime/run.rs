@@ -6,9 +6,9 @@
 //! kernel clamps or guards every index that it cannot prove to be inside its array.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use smallvec::SmallVec;
 use xla_float_mode::FloatMode;
@@ -16,7 +16,7 @@ use xla_jit::{Code, FunctionId};
 use xla_service::{Allocator, DeviceMemory, Error, ErrorKind, Frame};
 
 use super::guard::Guarded;
-use super::{Callee, CpuExecutable, Place, Step, Work};
+use super::{Callee, CpuExecutable, Place, Step, Tiles, Work};
 use crate::Result;
 use crate::library::{Call, Input};
 use crate::plan::Home;
@@ -44,8 +44,10 @@ pub(super) fn run(executable: &CpuExecutable, frame: &mut Frame<'_>) -> Result<(
             .as_ref()
             .map_or(std::ptr::dangling_mut::<u128>().cast(), |memory| memory.address()),
         generated: Generated { executable, cancel: runtime.cancel_flag() },
-        uses_cache: Cell::new(false),
+        worker: 0,
+        uses_cache: &AtomicBool::new(false),
     };
+    let _busy = (executable.steps.len() > 1).then(|| executable.context.busy());
     run.block(&executable.steps)?;
     if let Some(guarded) = guarded {
         guarded.finish(frame);
@@ -70,14 +72,21 @@ fn allocate_arena(allocator: &dyn Allocator, size: usize) -> Result<DeviceMemory
     }
 }
 
+#[derive(Clone, Copy)]
 struct Run<'a, 'f> {
     executable: &'a CpuExecutable,
     frame: &'a Frame<'f>,
     guarded: Option<&'a Guarded>,
     arena: *mut u8,
     generated: Generated<'a>,
-    uses_cache: Cell<bool>,
+    /// Within a tile, the address of this thread's temporaries.
+    worker: usize,
+    uses_cache: &'a AtomicBool,
 }
+
+// SAFETY: threads share a run only within tiles, whose steps read the frame's addresses and its
+// arguments' identities, and write to their own tile and temporaries.
+unsafe impl Sync for Run<'_, '_> {}
 
 /// What any thread needs to call generated code.
 #[derive(Clone, Copy)]
@@ -185,6 +194,7 @@ impl Run<'_, '_> {
                 let selector: u32 = bytemuck::pod_read_unaligned(self.bytes(&places[0]));
                 self.block(&branches[(selector as usize).min(branches.len() - 1)])?;
             }
+            Work::Tiles(tiles) => self.tiles(tiles, &places[places.len() - 1])?,
             Work::SortBy { kernel, comparator } => {
                 let arrays = self.table(&places[..step.inputs]);
                 let less = |left: usize, right: usize| {
@@ -207,6 +217,32 @@ impl Run<'_, '_> {
         Ok(())
     }
 
+    fn tiles(&self, tiles: &Tiles, scratch: &Place) -> Result<()> {
+        let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
+        let take = || {
+            let mut number = next.fetch_add(1, Ordering::Relaxed);
+            let mut is_in = |body: &&(_, usize)| {
+                number.checked_sub(body.1).map(|later| number = later).is_none()
+            };
+            let (body, _) = tiles.bodies.iter().find(&mut is_in)?;
+            (!self.generated.cancel.load(Ordering::Relaxed)).then_some((body, number as i32))
+        };
+        // Guarded memory has one copy of each temporary.
+        let workers = if self.guarded.is_some() { 1 } else { tiles.workers };
+        self.executable.context.parallel_for(workers, &|worker| {
+            let run =
+                Run { worker: self.address(scratch) + worker * tiles.bytes_per_worker, ..*self };
+            for (body, number) in std::iter::from_fn(take) {
+                // SAFETY: the place is an `s32` of this worker's.
+                unsafe { (run.address(&tiles.number) as *mut i32).write(number) };
+                if let Err(error) = body.iter().try_for_each(|step| run.step(step)) {
+                    _ = failure.set(error);
+                }
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+
     /// Lends out a step's first `inputs` inputs, its first `outputs` outputs and its scratch memory.
     fn with_slices<T>(
         &self,
@@ -216,7 +252,9 @@ impl Run<'_, '_> {
         work: impl FnOnce(Call<'_, '_>) -> T,
     ) -> T {
         let context = &*self.executable.context;
-        if !self.uses_cache.replace(true) {
+        if !self.uses_cache.load(Ordering::Relaxed)
+            && !self.uses_cache.swap(true, Ordering::Relaxed)
+        {
             context.start_run();
         }
         let (inputs, written) = (&step.places[..inputs], &step.places[step.inputs..]);
@@ -243,6 +281,7 @@ impl Run<'_, '_> {
             outputs: &mut outputs,
             scratch,
             context,
+            cancel: self.generated.cancel,
             epilogue: None,
             less: None,
         })
@@ -266,6 +305,7 @@ impl Run<'_, '_> {
             Home::Leaf(leaf) => self.frame.addresses()[*leaf] as usize,
             Home::Constant(bytes) => bytes.as_ptr() as usize,
             Home::Arena(offset) => self.arena as usize + offset,
+            Home::Worker(offset) => self.worker + offset,
         }
     }
 }

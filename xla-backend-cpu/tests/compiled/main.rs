@@ -3,12 +3,17 @@
 
 mod complex;
 mod fusion;
+mod growth;
 mod in_place;
+#[cfg(feature = "linalg")]
+mod lapack;
 mod loops;
 mod paths;
+mod patterns;
 mod products;
 mod size;
 mod sums;
+mod tiles;
 mod warm;
 
 use expect_test::Expect;

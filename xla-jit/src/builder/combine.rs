@@ -32,11 +32,22 @@ impl Value<'_> {
             .then(|| self.builder.pure(Op::Binary(Binary::RotateLeft), self.ty, &[x, amount]))
     }
 
-    fn operands_of(self, op: Binary) -> Option<(Self, Self)> {
+    pub(super) fn operands_of(self, op: Binary) -> Option<(Self, Self)> {
         let state = self.builder.state.borrow();
         let inst = &state.function.insts[self.id];
         let operand = |position: usize| Self { id: inst.args[position], ..self };
         (inst.op == Op::Binary(op)).then(|| (operand(0), operand(1)))
+    }
+
+    /// Whether it is plain from its last op that an integer is the same signed or unsigned.
+    pub(crate) fn lacks_top_bit(self) -> bool {
+        let constant = |op| {
+            self.operands_of(op).and_then(|(a, b)| {
+                b.as_constant().or(a.as_constant().filter(|_| op == Binary::And))
+            })
+        };
+        constant(Binary::And).is_some_and(|mask| mask >> (self.lane().bits() - 1) == 0)
+            || constant(Binary::ShiftRight).is_some_and(|amount| amount > 0)
     }
 
     /// One truth table for `op` and for the operands that `opens` marks, if they have three inputs.

@@ -82,6 +82,7 @@ impl Value<'_> {
 
     /// An integer as a float, rounded once.
     pub fn int_to_float(self, to: Lane, signed: bool) -> Self {
+        let signed = signed || self.lacks_top_bit();
         match (self.lane(), to) {
             (from, _) if signed && (from == Lane::I32 || self.builder.has_avx512()) => {
                 self.convert(Conversion::IntToFloat, to)

@@ -258,6 +258,14 @@ impl<'b> Value<'b> {
             (ShiftRightSigned, _, amount) if amount >= width => {
                 Some(self.shr_signed(width as i64 - 1))
             }
+            // A `bf16` that is widened again as soon as it is rounded.
+            (ShiftLeft, _, amount)
+                if let Some((x, back)) = self.operands_of(ShiftRight)
+                    && back.as_constant() == Some(amount)
+                    && self.ty != Type::Index =>
+            {
+                Some(x & (-1i64 << amount))
+            }
             (Mul, _, 1) => Some(self),
             (And, _, bits) if bits == all_ones => Some(self),
             (Mul | And, _, 0) => Some(other),

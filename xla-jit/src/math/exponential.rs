@@ -2,7 +2,7 @@
 
 use std::f64::consts::{LN_2, LOG2_E};
 
-use crate::{Lane, LaneFunction, Value};
+use crate::Value;
 
 /// `(exp(r) - 1 - r) / r^2` for `|r| <= 0.3475`.
 const EXP_32: &[f64] =
@@ -20,7 +20,7 @@ const EXP_64: &[f64] = &[
     2.5058295736578924e-08,
 ];
 /// `erf(x) / x - 1` in `x^2`, for `|x| <= 1`.
-const ERF_NEAR: &[f64] = &[
+const ERF_NEAR_32: &[f64] = &[
     1.283791659e-01,
     -3.761262713e-01,
     1.128360010e-01,
@@ -29,8 +29,22 @@ const ERF_NEAR: &[f64] = &[
     -8.020787083e-04,
     7.888938475e-05,
 ];
-/// `log2(erfc(1 + t))` for `0 <= t <= 3`, weighted by `erfc`.
-const ERF_FAR: &[f64] = &[
+const ERF_NEAR_64: &[f64] = &[
+    0.12837916709551256,
+    -0.3761263890318355,
+    0.11283791670945247,
+    -0.02686617064327512,
+    0.005223977607414935,
+    -0.0008548325989309111,
+    0.00012055295309485882,
+    -1.4924744462102963e-05,
+    1.6447515310141609e-06,
+    -1.6209158583115693e-07,
+    1.3722904488891175e-08,
+    -7.801060318542798e-10,
+];
+/// `log2(erfc(1 + t))` for `t` from 0 to 3 and to 5, weighted by `erfc`.
+const ERF_FAR_32: &[f64] = &[
     -2.668416706e+00,
     -3.807224341e+00,
     -1.216362609e+00,
@@ -39,22 +53,67 @@ const ERF_FAR: &[f64] = &[
     -2.634821805e-03,
     2.677902357e-04,
 ];
+const ERF_FAR_64: &[f64] = &[
+    -2.6684166967816,
+    -3.807225345853508,
+    -1.2163466576913984,
+    -0.059959989928181946,
+    0.014475748903884028,
+    -0.0028535024360717078,
+    0.000342351466960619,
+    3.800328192545168e-05,
+    -3.936739551201585e-05,
+    1.4130872128766666e-05,
+    -3.256628586479764e-06,
+    4.2994412297428363e-07,
+    1.085206890399903e-08,
+    -1.982217070603468e-08,
+    4.588041808628072e-09,
+    -5.2002947872269e-10,
+    2.4945563617904285e-11,
+];
 
 /// `exp(x)` as `2^n * (1 + excess)`.
-struct Split<'b> {
+#[derive(Clone, Copy)]
+pub(super) struct Split<'b> {
     /// A float whose low bits hold `n` plus the exponent's bias.
     biased: Value<'b>,
-    excess: Value<'b>,
+    pub excess: Value<'b>,
 }
 
 impl<'b> Split<'b> {
-    fn of(x: Value<'b>) -> Self {
+    pub fn of(x: Value<'b>) -> Self {
+        let (biased, n, r) = Self::reduce(x);
+        let r = n.mul_add(-Self::ln_2_error(x), r);
+        Self { biased, excess: (r * r).mul_add(r.polynomial(x.pick(EXP_32, EXP_64)), r) }
+    }
+
+    /// `exp(x + low)` for an `F64` that is near the finite range, with no large rounding but the last.
+    pub fn precise_exp(x: Value<'b>, low: Value<'b>) -> Value<'b> {
+        let (biased, n, r) = Self::reduce(x);
+        let (split, low) = (Self { biased, excess: r }, n.mul_add(-Self::ln_2_error(x), low));
+        let (leading, curve) = (r + 1.0, r * r * r.polynomial_by_halves(EXP_64));
+        let fraction = leading + (low.mul_add(leading + curve, r - (leading - 1.0)) + curve);
+        if x.builder().takes_detour() {
+            return fraction.scaled_by_detour(biased.bits() - x.like(split.offset()).bits(), None);
+        }
+        let [first, second] = split.half_scales();
+        fraction * first * second
+    }
+
+    /// `biased`, `n`, and `x - n log(2)` with that constant rounded, which is exact.
+    fn reduce(x: Value<'b>) -> (Value<'b>, Value<'b>, Value<'b>) {
         let rounder = x.rounder() + x.exponent_bias() as f64;
         let biased = x.mul_add(LOG2_E, rounder);
-        let n = biased - rounder;
-        let ln_2_error = x.pick(-1.904654299957768e-09, 2.3190468138462996e-17);
-        let r = n.mul_add(-ln_2_error, n.mul_add(-LN_2, x));
-        Self { biased, excess: (r * r).mul_add(r.polynomial(x.pick(EXP_32, EXP_64)), r) }
+        (biased, biased - rounder, (biased - rounder).mul_add(-LN_2, x))
+    }
+
+    fn ln_2_error(x: Value<'b>) -> f64 {
+        x.pick(-1.904654299957768e-09, 2.3190468138462996e-17)
+    }
+
+    pub fn halved(self) -> Self {
+        Self { biased: self.biased - 1.0, ..self }
     }
 
     /// What `biased` exceeds `n` by.
@@ -68,7 +127,7 @@ impl<'b> Split<'b> {
     }
 
     /// Two normal numbers whose product is `2^n`, wherever that lies.
-    fn half_scales(&self) -> [Value<'b>; 2] {
+    pub fn half_scales(&self) -> [Value<'b>; 2] {
         let x = self.biased;
         let sum = x.bits() - x.like(x.rounder()).bits() + x.exponent_bias();
         [sum >> 1, sum - (sum >> 1)].map(|half| (half << x.fraction_bits()).bitcast(x.lane()))
@@ -105,7 +164,7 @@ impl Value<'_> {
     fn expm1_directly(self) -> Self {
         let split = Split::of(self.like(self.pick(89.0, 710.0)).min(self.like(-40.0).max(self)));
         // Working on half of the result keeps the scale finite just below overflow.
-        let half_scale = Split { biased: split.biased - 1.0, ..split }.scale();
+        let half_scale = split.halved().scale();
         let result = split.excess.mul_add(half_scale, half_scale - 0.5) * 2.0;
         self.abs().lt(1e-20).select(self, result)
     }
@@ -128,36 +187,11 @@ impl Value<'_> {
 
     /// The error function.
     pub fn erf(self) -> Self {
-        if self.lane() == Lane::F64 {
-            return self.map_lanes("erf", libm::erf);
-        }
-        let size = self.like(4.0).min(self.abs());
-        let near = (size * size).polynomial(ERF_NEAR).mul_add(size, size);
-        let tail = Split::of((size - 1.0).polynomial(ERF_FAR) * LN_2);
+        let size = self.like(self.pick(4.0, 6.0)).min(self.abs());
+        let near =
+            (size * size).polynomial(self.pick(ERF_NEAR_32, ERF_NEAR_64)).mul_add(size, size);
+        let tail = Split::of((size - 1.0).polynomial(self.pick(ERF_FAR_32, ERF_FAR_64)) * LN_2);
         let far = self.like(1.0) - tail.excess.mul_add(tail.scale(), tail.scale());
         size.gt(1.0).select(far, near).with_sign_of(self)
-    }
-
-    /// This float to the power of `y`, with the special cases of C's `pow`.
-    pub fn pow(self, y: Self) -> Self {
-        let x = self;
-        if x.lane() == Lane::F64 {
-            let pow = LaneFunction::new("pow", |[x, y, ..]| {
-                [
-                    xla_literal::math::real::pow(f64::from_bits(x), f64::from_bits(y)).to_bits(),
-                    0,
-                    0,
-                    0,
-                ]
-            });
-            return x.builder().call(&pow, &[x, y], &[Lane::F64])[0];
-        }
-        let logarithm = x.abs().to_float(Lane::F64).log();
-        let size = (logarithm * y.to_float(Lane::F64)).exp().to_float(Lane::F32);
-        let is_whole = y.trunc().eq(y);
-        let is_odd = is_whole & (y * 0.5).trunc().ne(y * 0.5);
-        let size = (y.eq(0) | x.eq(1) | (x.eq(-1) & is_whole)).select(x.like(1), size);
-        let has_no_value = (x.lt(0) & x.ne(f64::NEG_INFINITY)).and_not(is_whole);
-        has_no_value.select(x.like(f64::NAN), size.with_sign_of(is_odd.select(x, 0)))
     }
 }

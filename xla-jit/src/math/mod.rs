@@ -5,7 +5,10 @@
 //! the interval that stand beside them, lowest power first.
 
 mod exponential;
+mod hyperbolic;
+mod inverse;
 mod logarithm;
+mod power;
 mod subnormal;
 mod trigonometry;
 
@@ -16,6 +19,28 @@ impl<'b> Value<'b> {
     fn polynomial(self, coefficients: &[f64]) -> Self {
         let (&highest, rest) = coefficients.split_last().expect("a polynomial has a term");
         rest.iter().rfold(self.like(highest), |sum, &coefficient| sum.mul_add(self, coefficient))
+    }
+
+    /// The same in two chains of half the length, for the even and the odd powers.
+    fn polynomial_by_halves(self, coefficients: &[f64]) -> Self {
+        let [even, odd] = [0, 1].map(|first| {
+            let half: Vec<_> = coefficients[first..].iter().copied().step_by(2).collect();
+            (self * self).polynomial(&half)
+        });
+        odd.mul_add(self, even)
+    }
+
+    /// `x + x^3 p(x^2)`.
+    fn odd_series(self, coefficients: &[f64]) -> Self {
+        self.keeping_tiny(|x| {
+            let square = x * x;
+            let series = if coefficients.len() > 10 {
+                square.polynomial_by_halves(coefficients)
+            } else {
+                square.polynomial(coefficients)
+            };
+            (x * square).mul_add(series, x)
+        })
     }
 
     /// Chooses by precision.

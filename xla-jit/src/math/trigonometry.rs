@@ -42,15 +42,34 @@ impl Value<'_> {
 
     /// The tangent.
     pub fn tan(self) -> Self {
-        if self.lane() == Lane::F64 {
-            return self.map_lanes("tan", libm::tan);
+        if self.lane() == Lane::F32 {
+            return self.to_float(Lane::F64).tan().to_float(Lane::F32);
         }
-        let wide = self.to_float(Lane::F64);
-        (wide.sin() / wide.cos()).to_float(Lane::F32)
+        self.keeping_tiny(|x| {
+            let (quadrant, sine, cosine) = x.quadrant_sine_and_cosine();
+            let is_even = (quadrant & 1).eq(0);
+            let tangent = is_even.select(sine, -cosine) / is_even.select(cosine, sine);
+            x.eq(0).select(x, x.unless_large(tangent, "tan", libm::tan))
+        })
     }
 
-    /// The sine of this value plus some quarter turns. `exact` serves arguments too large to reduce.
+    /// The sine of this value plus some quarter turns.
     fn sine_after_turns(self, turns: i64, name: &'static str, exact: fn(f64) -> f64) -> Self {
+        let (quadrant, sine, cosine) = self.quadrant_sine_and_cosine();
+        let quadrant = quadrant + turns;
+        let sign = (quadrant & 2) << i64::from(self.lane().bits() - 2);
+        let result = (quadrant & 1).eq(0).select(sine, cosine) ^ sign.bitcast(self.lane());
+        self.unless_large(result, name, exact)
+    }
+
+    /// `exact` serves arguments too large to reduce.
+    fn unless_large(self, result: Self, name: &'static str, exact: fn(f64) -> f64) -> Self {
+        let is_large = self.abs().gt(self.pick(32_768.0, 1e9));
+        self.builder().call_where(is_large, &self.in_rust(name, exact), &[self], &[result])[0]
+    }
+
+    /// The nearest number of quarter turns, in the low bits of an integer, and those of what is left.
+    fn quadrant_sine_and_cosine(self) -> (Self, Self, Self) {
         let rounded = self.mul_add(FRAC_2_PI, self.rounder());
         let n = rounded - self.rounder();
         let parts = self.pick(QUARTER_TURN_32, QUARTER_TURN_64);
@@ -58,11 +77,6 @@ impl Value<'_> {
         let square = r * r;
         let sine = (r * square).mul_add(square.polynomial(self.pick(SIN_32, SIN_64)), r);
         let cosine = square.mul_add(square.polynomial(self.pick(COS_32, COS_64)), 1.0);
-
-        let quadrant = rounded.bits() + turns;
-        let sign = (quadrant & 2) << i64::from(self.lane().bits() - 2);
-        let result = (quadrant & 1).eq(0).select(sine, cosine) ^ sign.bitcast(self.lane());
-        let is_large = self.abs().gt(self.pick(32_768.0, 1e9));
-        self.builder().call_where(is_large, &self.in_rust(name, exact), &[self], &[result])[0]
+        (rounded.bits(), sine, cosine)
     }
 }

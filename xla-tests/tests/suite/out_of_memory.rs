@@ -23,7 +23,8 @@ fn is_under_limit() -> bool {
     shell.arg(std::env::current_exe().unwrap()).args([&test, "--exact", "--nocapture"]);
     // Otherwise glibc keeps freed blocks and spare heaps, which hide the limit.
     shell.env(IN_CHILD, "1").env("MALLOC_ARENA_MAX", "1").env("MALLOC_MMAP_THRESHOLD_", "131072");
-    let output = shell.output().unwrap();
+    // Printing a backtrace with no memory left never ends.
+    let output = shell.env("RUST_BACKTRACE", "0").output().unwrap();
     let [said, complained] =
         [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     assert!(output.status.success() && said.contains("1 passed"), "{said}\n{complained}");
@@ -132,15 +133,10 @@ fn factorisations() {
         ),
     ];
     let client = cpu();
-    if client.device().unwrap().custom_calls().get("Qr").is_none() {
+    let eigh = "a = f32[2,2] parameter(0)  r = (f32[2,2], f32[2]) custom-call(a), custom_call_target=\"Eigh\"";
+    if client.compile(&parse(eigh).unwrap()).is_err() {
         return println!("the backend was built without `linalg`");
     }
-    // The matrix kernels take a block of a fixed size for each thread, the first time.
-    let warm_up = "a = f32[200,200] parameter(0)\n t = f32[200] parameter(1)
-        q = f32[200,200] custom-call(a, t), custom_call_target=\"lapack_sorgqr_ffi\"";
-    let zeros = ["f32[200,200]", "f32[200]"]
-        .map(|text| Literal::zeros(&xla_hlo::parse_shape(text).unwrap()).unwrap());
-    client.run(&parse(warm_up).unwrap(), &zeros).unwrap();
     for (name, operands, results) in calls {
         let parameters = operands
             .iter()
@@ -152,8 +148,19 @@ fn factorisations() {
             ["p0", "p1", "p2", "p3"][..operands.len()].join(", "),
             "{uplo = 76, mode = 83, sort = 78, compute_left = 86, compute_right = 86}",
         );
+        // The matrix kernels take a bounded block for each thread, the first time that they need it.
+        let zeros = |text: &&str| Literal::zeros(&xla_hlo::parse_shape(text).unwrap()).unwrap();
+        client
+            .run(&parse(&text).unwrap(), &operands.iter().map(zeros).collect::<Vec<_>>())
+            .unwrap();
         let errors = errors_of_running(&client, &text);
-        assert!(errors.iter().any(|error| error.message().contains("the workspace")), "{name}");
+        // The others' workspace is planned, and so is among the program's temporaries.
+        let allocates = matches!(name, "gees" | "geev");
+        assert_eq!(
+            errors.iter().any(|error| error.message().contains("the workspace")),
+            allocates,
+            "{name}"
+        );
     }
 }
 

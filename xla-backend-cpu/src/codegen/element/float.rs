@@ -1,11 +1,11 @@
 //! Ops on real floats. Those narrower than `f32` compute in it, and round once.
 
 use xla_hlo::{BinaryOp, UnaryOp};
-use xla_jit::{Lane, LaneFunction, Value};
-use xla_literal::math::real;
+use xla_jit::{Lane, Value};
 use xla_shape::ElementType;
 
-use super::{Element, compare, float_from_word, float_to_word};
+use super::narrow_float::shift_right_to_even;
+use super::{Element, compare, float_from_word};
 use crate::graph::ElementOp;
 
 pub(super) fn apply<'b>(
@@ -40,6 +40,12 @@ pub(super) fn apply<'b>(
         }
         ElementOp::Binary(BinaryOp::Minimum) if fast_math => arg(0).min(arg(1)),
         ElementOp::Binary(BinaryOp::Maximum) if fast_math => arg(0).max(arg(1)),
+        // A NaN from these has no bits to round away, so it needs no test.
+        ElementOp::Binary(
+            op @ (BinaryOp::Add | BinaryOp::Subtract | BinaryOp::Multiply | BinaryOp::Divide),
+        ) if ty == ElementType::BF16 => {
+            return Element::real(shift_right_to_even(binary(op, arg(0), arg(1)).bits(), 16), ty);
+        }
         ElementOp::Unary(op) => unary(op, arg(0)),
         ElementOp::Binary(op) => binary(op, arg(0), arg(1)),
         ElementOp::MulAdd => arg(0).guarded_mul_add(arg(1), arg(2)),
@@ -51,7 +57,6 @@ pub(super) fn apply<'b>(
 }
 
 fn unary(op: UnaryOp, x: Value<'_>) -> Value<'_> {
-    let in_rust = |function| x.map_lanes(op.name(), function);
     match op {
         UnaryOp::Abs => x.abs(),
         UnaryOp::Negate => -x,
@@ -78,14 +83,14 @@ fn unary(op: UnaryOp, x: Value<'_>) -> Value<'_> {
         UnaryOp::Sin => x.sin(),
         UnaryOp::Cos => x.cos(),
         UnaryOp::Tan => x.tan(),
-        UnaryOp::Acos => in_rust(real::acos),
-        UnaryOp::Acosh => in_rust(real::acosh),
-        UnaryOp::Asin => in_rust(real::asin),
-        UnaryOp::Asinh => in_rust(real::asinh),
-        UnaryOp::Atanh => in_rust(real::atanh),
-        UnaryOp::Cbrt => in_rust(real::cbrt),
-        UnaryOp::Cosh => in_rust(real::cosh),
-        UnaryOp::Sinh => in_rust(real::sinh),
+        UnaryOp::Acos => x.acos(),
+        UnaryOp::Acosh => x.acosh(),
+        UnaryOp::Asin => x.asin(),
+        UnaryOp::Asinh => x.asinh(),
+        UnaryOp::Atanh => x.atanh(),
+        UnaryOp::Cbrt => x.cbrt(),
+        UnaryOp::Cosh => x.cosh(),
+        UnaryOp::Sinh => x.sinh(),
         UnaryOp::IsFinite | UnaryOp::Not | UnaryOp::Clz | UnaryOp::Popcnt => {
             unreachable!("{op:?} does not map floats to floats")
         }
@@ -93,18 +98,6 @@ fn unary(op: UnaryOp, x: Value<'_>) -> Value<'_> {
 }
 
 fn binary<'b>(op: BinaryOp, a: Value<'b>, b: Value<'b>) -> Value<'b> {
-    let in_rust = |function: fn(f64, f64) -> f64| {
-        let lane = a.lane();
-        let on_words = move |[a, b, ..]: [u64; 4]| {
-            [
-                float_to_word(function(float_from_word(a, lane), float_from_word(b, lane)), lane),
-                0,
-                0,
-                0,
-            ]
-        };
-        a.builder().call(&LaneFunction::new(op.name(), on_words), &[a, b], &[lane])[0]
-    };
     let constant = |x: Value<'b>| x.as_constant().map(|bits| float_from_word(bits, x.lane()));
     match (op, constant(a), constant(b)) {
         (BinaryOp::Add, ..) => a + b,
@@ -112,8 +105,8 @@ fn binary<'b>(op: BinaryOp, a: Value<'b>, b: Value<'b>) -> Value<'b> {
         (BinaryOp::Multiply, ..) => a.guarded_mul(b),
         (BinaryOp::Divide, ..) => a.guarded_div(b),
         (BinaryOp::Power, ..) => a.pow(b),
-        (BinaryOp::Remainder, ..) => in_rust(real::fmod),
-        (BinaryOp::Atan2, ..) => in_rust(real::atan2),
+        (BinaryOp::Remainder, ..) => a.remainder(b),
+        (BinaryOp::Atan2, ..) => a.atan2(b),
         (BinaryOp::Minimum | BinaryOp::Maximum, None, Some(_)) => binary(op, b, a),
         // The CPU's own op gives its second operand for a NaN and for two zeros.
         (BinaryOp::Minimum, Some(bound), _) if bound.abs() > 0.0 => a.min(b),
@@ -141,7 +134,7 @@ fn reduce_precision(x: Element<'_>, exponent_bits: u32, mantissa_bits: u32) -> E
     let original = bits.and_not(sign_mask);
     let mut magnitude = original;
     if let Some(dropped @ 1..) = format.mantissa_bits.checked_sub(mantissa_bits).map(i64::from) {
-        magnitude = super::narrow_float::shift_right_to_even(magnitude, dropped) << dropped;
+        magnitude = shift_right_to_even(magnitude, dropped) << dropped;
     }
     if exponent_bits < format.exponent_bits {
         let (exponent, reach) =

@@ -2,6 +2,7 @@
 
 use xla_hlo::{BinaryOp, Direction, UnaryOp};
 use xla_jit::{Lane, LaneFunction, Value};
+use xla_literal::Scalar;
 use xla_shape::ElementType;
 
 use super::{Element, compare};
@@ -98,7 +99,9 @@ fn binary<'b>(op: BinaryOp, a: Value<'b>, b: Value<'b>, ty: ElementType) -> Valu
         BinaryOp::Multiply => a * b,
         BinaryOp::Divide => quotient(a, b, ty),
         BinaryOp::Remainder => a - quotient(a, b, ty) * b,
-        BinaryOp::Power => in_rust("power", a, b, ty, power),
+        BinaryOp::Power => {
+            a.builder().call(&lane_function("power", ty, power), &[a, b], &[a.lane()])[0]
+        }
         BinaryOp::ShiftLeft => a << b,
         BinaryOp::ShiftRightLogical => zero_extended(a, ty) >> b,
         BinaryOp::ShiftRightArithmetic => sign_extended(a, ty).shr_signed(b),
@@ -110,8 +113,21 @@ fn binary<'b>(op: BinaryOp, a: Value<'b>, b: Value<'b>, ty: ElementType) -> Valu
 }
 
 fn quotient<'b>(a: Value<'b>, b: Value<'b>, ty: ElementType) -> Value<'b> {
-    if ty.bit_width() == 64 {
-        return in_rust("divide", a, b, ty, |a, b| a.checked_div(b).unwrap_or(-1));
+    let divisor = b.as_constant().and_then(|bits| Scalar::from_bits(ty, bits.into()).as_integer());
+    match divisor.filter(|&divisor| divisor > 0) {
+        Some(divisor) if divisor.count_ones() == 1 => {
+            let shift = i64::from(divisor.trailing_zeros());
+            let towards_zero = a.shr_signed(i64::from(a.lane().bits() - 1)) & (divisor - 1) as i64;
+            return if ty.is_signed() { (a + towards_zero).shr_signed(shift) } else { a >> shift };
+        }
+        // A reciprocal that is a little too large never leaves a whole quotient short.
+        Some(divisor) if ty.bit_width() <= 32 => {
+            let reciprocal = (1.0 / divisor as f64) * (1.0 + 4.0 * f64::EPSILON);
+            return (a.int_to_float(Lane::F64, ty != ElementType::U32) * reciprocal)
+                .small_float_to_int();
+        }
+        _ if ty.bit_width() == 64 => return long_quotient(a, b, ty),
+        _ => {}
     }
     // With this many spare bits, a float quotient never rounds up to the next integer.
     let lane = if ty.bit_width() == 32 { Lane::F64 } else { Lane::F32 };
@@ -122,6 +138,18 @@ fn quotient<'b>(a: Value<'b>, b: Value<'b>, ty: ElementType) -> Value<'b> {
         false => exact.float_to_int(Lane::I32, false),
     };
     b.eq(0).select(a.like(-1), whole)
+}
+
+/// Up to 2^51, an integer and a float are each other's low bits once the same large number is added.
+fn long_quotient<'b>(a: Value<'b>, b: Value<'b>, ty: ElementType) -> Value<'b> {
+    const LIMIT: i64 = 1 << 51;
+    let (rounder, least) = (3.0 * LIMIT as f64, if ty.is_signed() { -LIMIT } else { -1 });
+    let [dividend, divisor] =
+        [a, b].map(|x| (x + rounder.to_bits() as i64).bitcast(Lane::F64) - rounder);
+    let usual = ((dividend / divisor).trunc() + rounder).bits() - rounder.to_bits() as i64;
+    let is_usual = a.gt(least) & a.lt(LIMIT) & b.gt(least) & b.lt(LIMIT) & b.ne(0);
+    let exact = lane_function("divide", ty, |a, b| a.checked_div(b).unwrap_or(-1));
+    a.builder().call_where(!is_usual, &exact, &[a, b], &[usual])[0]
 }
 
 fn power(base: i128, exponent: i128) -> i128 {
@@ -136,16 +164,11 @@ fn power(base: i128, exponent: i128) -> i128 {
     }
 }
 
-fn in_rust<'b>(
+fn lane_function(
     name: &'static str,
-    a: Value<'b>,
-    b: Value<'b>,
     ty: ElementType,
     function: fn(i128, i128) -> i128,
-) -> Value<'b> {
-    let value =
-        move |word: u64| xla_literal::Scalar::from_bits(ty, word.into()).as_integer().unwrap_or(0);
-    let function =
-        LaneFunction::new(name, move |[a, b, ..]| [function(value(a), value(b)) as u64, 0, 0, 0]);
-    a.builder().call(&function, &[a, b], &[a.lane()])[0]
+) -> LaneFunction {
+    let value = move |word: u64| Scalar::from_bits(ty, word.into()).as_integer().unwrap_or(0);
+    LaneFunction::new(name, move |[a, b, ..]| [function(value(a), value(b)) as u64, 0, 0, 0])
 }

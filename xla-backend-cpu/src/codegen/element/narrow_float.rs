@@ -11,6 +11,12 @@ pub(super) fn widen(bits: Value<'_>, ty: ElementType) -> Value<'_> {
     let format = match ty {
         ElementType::F16 => return bits.widen_half(),
         ElementType::BF16 => return (bits << 16).bitcast(Lane::F32),
+        ElementType::F8E5M2 => return (bits << 8).widen_half(),
+        // With one more bit of exponent it is an `f16`, whose bias is greater by 8. Its NaN is all ones.
+        ElementType::F8E4M3FN => {
+            let half = (bits + (bits & 0x80)) << 7;
+            return (half | ((half + 0x80) & 0x4000)).widen_half() * 256.0;
+        }
         _ => ty.float_format().expect("the type is a float"),
     };
     let (sign_mask, largest) = (format.sign_mask() as i64, format.max_finite_bits() as i64);

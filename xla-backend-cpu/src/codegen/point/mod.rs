@@ -56,6 +56,8 @@ pub(super) struct Point<'a, 'b> {
     vector_atoms: SecondaryMap<AtomId, Option<Value<'b>>>,
     /// Whether this is a later point, whose addresses are wanted for prefetching.
     is_ahead: bool,
+    /// As in the schedule.
+    pub lookahead: Option<(usize, i64)>,
 }
 
 impl<'a, 'b> Point<'a, 'b> {
@@ -81,6 +83,7 @@ impl<'a, 'b> Point<'a, 'b> {
             scalar_atoms: SecondaryMap::new(),
             vector_atoms: SecondaryMap::new(),
             is_ahead: false,
+            lookahead: None,
         }
     }
 
@@ -175,7 +178,17 @@ impl<'a, 'b> Point<'a, 'b> {
                 self.loops.iter().find(|each| each.0 == *number).expect("the loop is open").1
                     [*position]
             }
-            Expr::Final(repeat, position) => self.repeat(repeat)[*position],
+            Expr::Final(repeat, position) => {
+                let last = self.repeat(repeat);
+                for (sibling, typed) in &self.piece.exprs {
+                    if let Expr::Final(other, position) = &typed.expr
+                        && other.number == repeat.number
+                    {
+                        self.known[sibling] = Some(last[*position]);
+                    }
+                }
+                last[*position]
+            }
         }
     }
 
@@ -216,6 +229,7 @@ impl<'a, 'b> Point<'a, 'b> {
             });
         }
         self.prefetch_next_tile(self.operands.inputs[input], index, ty);
+        self.prefetch_stream(self.operands.inputs[input], index, ty);
         if !self.is_ahead && self.loops.is_empty() {
             self.prefetch_later_row(self.operands.inputs[input], index, ty);
         }

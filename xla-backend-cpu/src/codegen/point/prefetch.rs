@@ -26,6 +26,15 @@ impl<'b> Point<'_, 'b> {
         }
     }
 
+    /// Several short streams, which jump ahead together, are too much for the CPU to follow.
+    pub(super) fn prefetch_stream(&mut self, base: Value<'b>, index: &Affine, ty: ElementType) {
+        if let Some((var, steps)) = self.lookahead
+            && let Some(step) = self.piece.step(index, var).filter(|&step| step != 0)
+        {
+            self.prefetch(base, &(index.clone() + step * steps), ty);
+        }
+    }
+
     /// The CPU cannot foresee which rows of a large table a gather or a scatter will touch, but its
     /// indices tell.
     pub(super) fn prefetch_later_row(&self, base: Value<'b>, index: &Affine, ty: ElementType) {

@@ -23,7 +23,7 @@ impl Importer<'_> {
             let mut importer = self.nested(self.setting);
             let state = importer.parameters(shape);
             let result = importer.inline(&self.module[id], &[state])?;
-            Result::<_>::Ok(importer.finish(result.leaves()))
+            importer.finish(result.leaves())
         };
         let body_computation = &self.module[body];
         let (mut condition, mut body) = (import(condition)?, import(body)?);
@@ -42,7 +42,15 @@ impl Importer<'_> {
         reorder_parameters(&mut body, &order);
 
         let mut leaves = state.leaves();
-        let operands: Vec<_> = order.iter().map(|&leaf| leaves[leaf]).collect();
+        let mut operands: Vec<_> = order.iter().map(|&leaf| leaves[leaf]).collect();
+        // Filling each buffer costs less than filling one and copying it.
+        for operand in &mut operands[..carried] {
+            if let Kind::Splat(bits) = self.graph[*operand].kind
+                && self.graph[*operand].count() > 1
+            {
+                *operand = self.add(Kind::Splat(bits), &[], self.graph[*operand].shape.clone());
+            }
+        }
         let shapes: Vec<_> =
             operands[..carried].iter().map(|&id| self.graph[id].shape.clone()).collect();
         let is_on_scalars = operands.iter().all(|&id| self.graph[id].count() == 1);
@@ -94,7 +102,7 @@ impl Importer<'_> {
                 &mut leaves.map(|i| parameters[i]),
             );
             let result = importer.inline(callee, &[argument])?;
-            graphs.push(Arc::new(importer.finish(result.leaves())));
+            graphs.push(Arc::new(importer.finish(result.leaves())?));
         }
         let operands: Vec<_> = std::iter::once(selector).chain(inputs).collect();
         self.opaque("conditional", Opaque::Conditional(graphs), &operands, &leaf_shapes(shape))

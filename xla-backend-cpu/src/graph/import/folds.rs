@@ -44,6 +44,15 @@ impl Importer<'_> {
                 .collect());
         }
         let combiner = self.combiner(reducer)?;
+        if let (Combiner::Graph(graph), &[dimension], Setting::Buffers) =
+            (&combiner, &dimensions[..], self.setting)
+            && let Some(place) = self.place_of_extreme(dimension, graph, operands, shapes)
+        {
+            // Programs seldom read the value, which for two zeros is not the extreme's.
+            let in_order =
+                self.add_many(Kind::Fold(Fold::Reduce(dimensions, combiner)), operands, shapes);
+            return Ok(vec![in_order[0], place]);
+        }
         Ok(self.held_wide(&combiner, operands, shapes, |this, operands, shapes| match combiner {
             Combiner::Known(op) => vec![this.reduce_known(op, dimensions, operands, &shapes[0])],
             _ => this.add_many(
@@ -54,7 +63,7 @@ impl Importer<'_> {
         }))
     }
 
-    fn reduce_known(
+    pub(super) fn reduce_known(
         &mut self,
         op: BinaryOp,
         dimensions: Dims,

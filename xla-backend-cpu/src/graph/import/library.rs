@@ -2,79 +2,16 @@
 
 use std::sync::Arc;
 
-use xla_hlo::{Convolution, Dot, Op};
+use xla_hlo::{Convolution, Op, PadDim, WindowDim};
 use xla_shape::{ArrayShape, ElementType};
 
 use super::{Importer, Setting};
-use crate::graph::{ElementOp, Fold, Kind, NodeId, Opaque};
-use crate::library::{self, Kernel, View};
+use crate::graph::{Fold, Kind, NodeId, Opaque};
+use crate::library::{self, Kernel};
 use crate::routine::Routine;
 use crate::{Result, unsupported};
 
-/// Up to this many multiplications for each matrix, packing costs more than it saves.
-const SMALL_PRODUCT: usize = 2048;
-/// The same, when one side is a vector, so that no element of the other is used twice.
-const SMALL_MATRIX_VECTOR_PRODUCT: usize = 1 << 15;
-/// The same, when a generated loop can read vectors from the right operand's rows as they lie.
-const SMALL_DENSE_PRODUCT: usize = 1 << 18;
-/// Such an operand must fit in the second-level cache.
-const UNPACKED_BYTES: usize = 256 << 10;
-/// A sum this short is bound by writing its result.
-const SHORT_SUM: usize = 4;
-/// How many transposes, slices and reshapes an operand is followed through.
-const VIEW_DEPTH: usize = 8;
-
 impl Importer<'_> {
-    pub(super) fn dot(
-        &mut self,
-        dot: &Arc<Dot>,
-        operands: &[NodeId],
-        shape: &ArrayShape,
-    ) -> Result<NodeId> {
-        let [lhs, rhs] = [0, 1].map(|side| &self.graph[operands[side]]);
-        let size = |dims: &[usize]| dims.iter().map(|&d| lhs.dims()[d]).product::<usize>();
-        let (batches, depth) = (size(&dot.lhs_batch), size(&dot.lhs_contracting));
-        if depth > SHORT_SUM && self.setting == Setting::Buffers {
-            let [rows, columns] = [lhs, rhs].map(|side| side.count() / batches / depth);
-            let ty = shape.element_type();
-            let is_plain = matches!(ty, ElementType::F32 | ElementType::F64)
-                && [lhs.ty(), rhs.ty()] == [ty; 2];
-            let last_free = (0..rhs.shape.rank())
-                .rfind(|d| !dot.rhs_batch.contains(d) && !dot.rhs_contracting.contains(d));
-            let [(lhs, lhs_view), (rhs, rhs_view)] =
-                [0, 1].map(|side| self.in_place(operands[side]));
-            let has_dense_rows = last_free.is_some_and(|d| rhs_view.strides[d] == 1);
-            let limit = if rows.min(columns) == 1 {
-                SMALL_MATRIX_VECTOR_PRODUCT
-            } else if is_plain
-                && has_dense_rows
-                && depth * columns * ty.byte_size() <= UNPACKED_BYTES
-            {
-                SMALL_DENSE_PRODUCT
-            } else {
-                SMALL_PRODUCT
-            };
-            if (rows * columns).saturating_mul(depth) > limit {
-                let wide = [(lhs, lhs_view), (rhs, rhs_view)];
-                let narrow = wide.clone().map(|(id, view)| self.before_widening(id, view));
-                for [(lhs, lhs_view), (rhs, rhs_view)] in [narrow, wide] {
-                    let result = View::dense(shape);
-                    if let Some(kernel) =
-                        library::dot(dot, &lhs_view, &rhs_view, &result, self.context)
-                    {
-                        return Ok(self.call(
-                            "dot",
-                            kernel,
-                            &[lhs, rhs],
-                            std::slice::from_ref(shape),
-                        )?[0]);
-                    }
-                }
-            }
-        }
-        Ok(self.add(Kind::Fold(Fold::Dot(Arc::clone(dot))), operands, shape.clone()))
-    }
-
     pub(super) fn convolution(
         &mut self,
         convolution: &Arc<Convolution>,
@@ -84,14 +21,20 @@ impl Importer<'_> {
         let groups = convolution.feature_group_count * convolution.batch_group_count;
         // With one output for each group, as in a depthwise convolution, there is no matrix product.
         let outputs_per_group = shape.dims()[convolution.dims.output_feature] / groups;
-        let is_depthwise = outputs_per_group <= 2 && groups > 1;
-        let (weights, view) = self.in_place(operands[1]);
-        if !is_depthwise
+        let is_dilated = convolution.window.iter().any(|dim| dim.base_dilation > 1);
+        let has_few_outputs = outputs_per_group <= 2 && (groups > 1 || !is_dilated);
+        let weights = self.in_place(operands[1], &|_| false);
+        if has_few_outputs
+            && groups == 1
+            && let Some(filtered) = self.filter(convolution, operands, shape)
+        {
+            return Ok(filtered);
+        } else if !has_few_outputs
             && self.setting == Setting::Buffers
             && let Some(kernel) = library::convolution(
                 convolution,
                 &self.graph[operands[0]].shape,
-                &view,
+                &weights.view,
                 shape,
                 self.context,
             )
@@ -99,13 +42,58 @@ impl Importer<'_> {
             return Ok(self.call(
                 "convolution",
                 kernel,
-                &[operands[0], weights],
+                &[operands[0], weights.source],
                 std::slice::from_ref(shape),
             )?[0]);
         }
         Ok(self.add(
             Kind::Fold(Fold::Convolution(Arc::clone(convolution))),
             operands,
+            shape.clone(),
+        ))
+    }
+
+    /// A generated convolution whose padding is stored first, so that its loops test nothing. That is
+    /// worth it for a long window, and not for padding that is mostly unread.
+    fn filter(
+        &mut self,
+        convolution: &Convolution,
+        operands: &[NodeId],
+        shape: &ArrayShape,
+    ) -> Option<NodeId> {
+        const LEAST_TAPS: usize = 10;
+        let (input, mut unpadded) = (self.graph[operands[0]].shape.clone(), convolution.clone());
+        let (mut padding, mut dims) =
+            (vec![PadDim::default(); input.rank()], input.dims().to_vec());
+        for (dim, &d) in convolution.window.iter().zip(&convolution.dims.input_spatial) {
+            padding[d] = PadDim { low: dim.padding_low, high: dim.padding_high, interior: 0 };
+            dims[d] = dims[d].checked_add_signed(
+                dim.padding_low.checked_add(dim.padding_high)?.try_into().ok()?,
+            )?;
+        }
+        let padded = ArrayShape::new(input.element_type(), &dims).ok()?;
+        let taps = self.graph[operands[1]].count();
+        let is_modest =
+            padded.element_count() / 16 <= input.element_count() + shape.element_count() + taps;
+        if self.setting != Setting::Buffers
+            || taps < LEAST_TAPS
+            || padded == input
+            || !is_modest
+            || input.element_count() == 0
+        {
+            return None;
+        }
+        unpadded.window = convolution
+            .window
+            .iter()
+            .map(|&dim| WindowDim { padding_low: 0, padding_high: 0, ..dim })
+            .collect();
+        let zero =
+            self.splat(&ArrayShape::scalar(input.element_type()), xla_literal::Scalar::Signed(0));
+        let padded = self.add(Kind::Pad(padding.into()), &[operands[0], zero], padded);
+        Some(self.add(
+            Kind::Fold(Fold::Convolution(Arc::new(unpadded))),
+            &[padded, operands[1]],
             shape.clone(),
         ))
     }
@@ -139,10 +127,6 @@ impl Importer<'_> {
         let kernel = match op {
             Op::TopK { k, largest } => library::top_k(shape(0), *k, *largest, context),
             Op::Fft { kind, lengths } => library::fft(*kind, lengths, shape(0), &results[0]),
-            Op::Cholesky { lower } => library::cholesky(shape(0), *lower),
-            Op::TriangularSolve(solve) => {
-                library::triangular_solve(*solve, shape(0), shape(1), context)
-            }
             _ => None,
         };
         let kernel = kernel.ok_or_else(|| {
@@ -164,27 +148,6 @@ impl Importer<'_> {
         shapes: &[ArrayShape],
     ) -> Result<Vec<NodeId>> {
         self.opaque(name, Opaque::Routine(Routine::Library(kernel.into())), operands, shapes)
-    }
-
-    /// An operand before a conversion that a product makes by itself, as it packs. JAX writes one for
-    /// operands of two types, such as `u8` and `s8`.
-    fn before_widening(&self, id: NodeId, view: View) -> (NodeId, View) {
-        use ElementType::*;
-        let node = &self.graph[id];
-        if let (Kind::Element(ElementOp::Convert), &[narrow]) = (&node.kind, &node.operands[..])
-            && let (element_type @ (F16 | BF16), F32) | (element_type @ (U8 | S8 | S16), S32) =
-                (self.graph[narrow].ty(), node.ty())
-        {
-            return (narrow, View { element_type, ..view });
-        }
-        (id, view)
-    }
-
-    /// The array behind an operand's views, and how to walk it.
-    fn in_place(&self, id: NodeId) -> (NodeId, View) {
-        let walk = self.graph.strided(id, VIEW_DEPTH);
-        let strides = walk.strides.iter().map(|&stride| stride as isize).collect();
-        (walk.source, View { strides, offset: walk.offset, ..View::dense(&self.graph[id].shape) })
     }
 }
 

@@ -1,16 +1,24 @@
 //! Turns HLO into a [`Graph`]: calls are inlined, tuples dissolve, and library kernels are picked.
 
 mod control;
+mod extremes;
 mod folds;
+mod indices;
+mod lapack;
 mod library;
+mod linalg;
+mod products;
 mod short_loops;
+mod small;
 mod sort;
 mod updates;
 
+use std::cell::LazyCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use xla_hlo::{BinaryOp, Computation, ComputationId, Instr, Metadata, Module, Op};
+use rustc_hash::FxHashSet;
+use xla_hlo::{BinaryOp, Computation, ComputationId, Instr, InstrId, Metadata, Module, Op};
 use xla_literal::Scalar;
 use xla_service::Compilation;
 use xla_shape::{ArrayShape, Dims, ElementType, Shape};
@@ -28,15 +36,23 @@ pub(crate) fn import(
     module: &Module,
     compilation: &Compilation<'_>,
     context: &Context,
+    fuses: bool,
 ) -> Result<Graph> {
     let (graph, metadata) = Default::default();
-    let mut importer =
-        Importer { module, compilation, context, setting: Setting::Buffers, graph, metadata };
+    let mut importer = Importer {
+        module,
+        compilation,
+        context,
+        fuses,
+        setting: Setting::Buffers,
+        graph,
+        metadata,
+    };
     let entry = module.entry();
     let arguments: Vec<_> =
         entry.parameters().iter().map(|&id| importer.parameters(&entry[id].shape)).collect();
     let result = importer.inline(entry, &arguments)?;
-    Ok(importer.finish(result.leaves()))
+    importer.finish(result.leaves())
 }
 
 /// An HLO value. A token is an empty array.
@@ -58,6 +74,7 @@ struct Importer<'a> {
     module: &'a Module,
     compilation: &'a Compilation<'a>,
     context: &'a Context,
+    fuses: bool,
     setting: Setting,
     graph: Graph,
     /// That of the instruction being imported.
@@ -69,9 +86,9 @@ impl Importer<'_> {
         Self { setting, graph: Graph::default(), metadata: Metadata::default(), ..*self }
     }
 
-    fn finish(mut self, results: Vec<NodeId>) -> Graph {
-        self.graph.results = results;
-        self.graph
+    fn finish(mut self, results: Vec<NodeId>) -> Result<Graph> {
+        let graph = Graph { results, ..std::mem::take(&mut self.graph) };
+        if self.setting == Setting::Buffers { self.with_products_chosen(graph) } else { Ok(graph) }
     }
 
     /// A computation of scalars, such as a reducer.
@@ -80,12 +97,13 @@ impl Importer<'_> {
         let arguments: Vec<_> =
             callee.parameters().iter().map(|&id| importer.parameters(&callee[id].shape)).collect();
         let result = importer.inline(callee, &arguments)?;
-        Ok(importer.finish(result.leaves()))
+        importer.finish(result.leaves())
     }
 
     fn inline(&mut self, computation: &Computation, arguments: &[Tree]) -> Result<Tree> {
         let mut values: Vec<Tree> = Vec::with_capacity(computation.len());
-        for (_, instr) in computation.iter() {
+        let reads = LazyCell::new(|| elements_read(computation));
+        for (id, instr) in computation.iter() {
             if self.graph.nodes.len() > MOST_NODES {
                 return Err(unsupported(
                     "call",
@@ -95,16 +113,20 @@ impl Importer<'_> {
             self.metadata = instr.metadata.clone();
             let operands: smallvec::SmallVec<[Tree; 4]> =
                 instr.operands.iter().map(|id| values[id.index()].clone()).collect();
-            values.push(self.instruction(instr, &operands, arguments)?);
+            let is_read =
+                |element| reads.contains(&(id, None)) || reads.contains(&(id, Some(element)));
+            values.push(self.instruction(instr, &operands, arguments, &is_read)?);
         }
         Ok(values.swap_remove(computation.root().index()))
     }
 
+    /// `is_read` tells which elements of its result are.
     fn instruction(
         &mut self,
         instr: &Instr,
         operands: &[Tree],
         arguments: &[Tree],
+        is_read: &dyn Fn(usize) -> bool,
     ) -> Result<Tree> {
         let leaves = || operands.iter().flat_map(Tree::leaves).collect::<Vec<_>>();
         let routine = match &instr.op {
@@ -125,6 +147,13 @@ impl Importer<'_> {
             Op::Infeed(shape) => Routine::Infeed(shape.clone()),
             Op::Outfeed => Routine::Outfeed(self.shape_of(&operands[0])?),
             Op::CustomCall(call) => {
+                // A function that the user registered goes before ours.
+                if self.compilation.custom_call(&call.target).is_err()
+                    && let Some(results) =
+                        self.lapack(call, &leaves(), &leaf_shapes(&instr.shape), is_read)?
+                {
+                    return Ok(Tree::assemble(&instr.shape, &mut results.into_iter()));
+                }
                 let shapes =
                     operands.iter().map(|tree| self.shape_of(tree)).collect::<Result<_>>()?;
                 Routine::custom(call, shapes, self.compilation)?
@@ -224,9 +253,7 @@ impl Importer<'_> {
                 Kind::Concatenate(*dimension, ends.collect())
             }
             Op::Pad(padding) => Kind::Pad(Arc::clone(padding)),
-            // A slice may be empty along a collapsed dimension, and so be cut from nothing.
-            Op::Gather(_) if self.graph[operands[0]].count() == 0 => Kind::Splat(0),
-            Op::Gather(gather) => Kind::Gather(Arc::clone(gather)),
+            Op::Gather(gather) => return Ok(Some(self.gather(gather, operands, shape))),
             _ => return Ok(None),
         };
         let operands = if matches!(kind, Kind::Splat(_)) { &[] } else { operands };
@@ -250,7 +277,9 @@ impl Importer<'_> {
                 self.select_and_scatter(window, *select, *scatter, operands)
             }
             Op::Scatter(scatter) => self.scatter(scatter, operands, shapes),
-            Op::Dot(dot) => Ok(vec![self.dot(dot, operands, &shapes[0])?]),
+            Op::Dot(dot) => Ok(vec![self.dot(dot, operands, &shapes[0])]),
+            Op::Cholesky { lower } => Ok(vec![self.cholesky(operands[0], *lower)?]),
+            Op::TriangularSolve(solve) => Ok(vec![self.triangular_solve(*solve, operands)?]),
             Op::Convolution(convolution) => {
                 Ok(vec![self.convolution(convolution, operands, &shapes[0])?])
             }
@@ -417,6 +446,16 @@ impl Tree {
         let Self::Tuple(elements) = self else { unreachable!("the verifier saw a tuple here") };
         elements[index].clone()
     }
+}
+
+/// Each custom call that is read, with the element of it that is, or `None` for the whole.
+fn elements_read(computation: &Computation) -> FxHashSet<(InstrId, Option<usize>)> {
+    let reads = computation.iter().flat_map(|(_, instr)| {
+        let element = if let Op::GetTupleElement(index) = instr.op { Some(index) } else { None };
+        instr.operands.iter().map(move |&operand| (operand, element))
+    });
+    let reads = reads.chain([(computation.root(), None)]);
+    reads.filter(|&(id, _)| matches!(computation[id].op, Op::CustomCall(_))).collect()
 }
 
 /// The shape of an array with no more elements than one that the verifier has passed.

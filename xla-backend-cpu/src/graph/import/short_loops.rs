@@ -29,7 +29,10 @@ pub(super) fn rounds(
         && integer(body, next.operands[1]) == Some(1);
     let rounds = (integer(condition, test.operands[1])? - integer(outer, first[counter])?).max(0);
     let is_elementwise = body.nodes.values().all(|node| {
-        !matches!(node.kind, Kind::Fold(_) | Kind::Update | Kind::Scatter(..) | Kind::Opaque(_))
+        !matches!(
+            node.kind,
+            Kind::Fold(_) | Kind::Items(_) | Kind::Update | Kind::Scatter(..) | Kind::Opaque(_)
+        )
     });
     let is_short = rounds <= MOST_ROUNDS && rounds as usize * body.nodes.len() <= MOST_NODES;
     (counts_up && is_elementwise && is_short && !condition.has_side_effect())

@@ -66,7 +66,7 @@ impl Importer<'_> {
             &elements,
             array(ElementType::Pred, &[1]),
         );
-        importer.finish(vec![less])
+        Graph { results: vec![less], ..importer.graph }
     }
 }
 

@@ -16,10 +16,12 @@ impl Importer<'_> {
         if update.count() == 0 || update.count() == target.count() {
             return operands[usize::from(update.count() != 0)];
         }
-        // Replacing most of an array at a known place is one pass, not a copy and then an update.
+        // Replacing most of an array at a known place is one pass, not a copy and then an update. So is
+        // replacing part of one that is not in memory.
         let is_fixed =
             operands[2..].iter().all(|&id| matches!(self.graph[id].kind, Kind::Splat(_)));
-        let is_rewritten = is_fixed && 2 * update.count() >= target.count();
+        let is_rewritten = is_fixed
+            && (2 * update.count() >= target.count() || matches!(target.kind, Kind::Splat(_)));
         let kind = if is_rewritten || self.setting == Setting::Registers {
             Kind::Overlay
         } else {
@@ -48,7 +50,10 @@ impl Importer<'_> {
                 "it is inside a computation that is applied to each element",
             ));
         }
-        Ok(self.add_many(Kind::Scatter(Arc::clone(scatter), combiner), operands, shapes))
+        let flat = self.flat_scatter(scatter, &combiner, operands, shapes);
+        Ok(flat.unwrap_or_else(|| {
+            self.add_many(Kind::Scatter(Arc::clone(scatter), combiner), operands, shapes)
+        }))
     }
 
     /// JAX writes `x.at[1:-1].set(y)` as a scatter of one window to a constant place.

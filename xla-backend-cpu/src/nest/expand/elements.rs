@@ -196,10 +196,8 @@ impl Expander<'_> {
         gather: &Gather,
         indices: &[Affine],
     ) -> Attempt<Indices> {
-        let &[operand, starts] = &scope.graph[id].operands[..] else {
-            unreachable!("a gather has two operands")
-        };
-        let dims = scope.graph[operand].dims();
+        let operands = &scope.graph[id].operands;
+        let dims = scope.graph[operands[0]].dims();
         let batch = (0..indices.len()).filter(|d| !gather.offset_dims.contains(d));
         let batch: Indices = batch.map(|d| indices[d].clone()).collect();
         let mut offsets = gather.offset_dims.iter().map(|&d| indices[d].clone());
@@ -214,13 +212,8 @@ impl Expander<'_> {
                 None => offsets.next().expect("each other dimension has an offset"),
             };
             if let Some(component) = gather.start_index_map.iter().position(|&each| each == d) {
-                let start = self.start_component(
-                    scope,
-                    starts,
-                    &batch,
-                    gather.index_vector_dim,
-                    component,
-                )?;
+                let start = self.at(scope, operands[1 + component], &batch)?;
+                let start = self.index_from(start);
                 index = index.plus(&self.clamp(start, (dim - size.max(1)) as i64), 1);
             }
             read.push(index);
@@ -228,7 +221,7 @@ impl Expander<'_> {
         Ok(read)
     }
 
-    /// One entry of a gather's or a scatter's index vector.
+    /// One entry of a scatter's index vector.
     pub(super) fn start_component(
         &mut self,
         scope: Scope<'_>,
@@ -274,9 +267,14 @@ impl Expander<'_> {
                 Ok(self.unrolled(scope, whole, fold, &indices)?[part])
             }
             Kind::Opaque(Opaque::While { condition, body, carried }) => {
-                let operands: Vec<_> =
-                    node.operands.iter().map(|&x| self.scalar(scope, x)).collect::<Attempt<_>>()?;
-                let repeat = self.scalar_loop(condition, body, *carried, operands)?;
+                let key = (scope.number, whole);
+                if !self.known_loops.contains_key(&key) {
+                    let operands = node.operands.iter().map(|&x| self.scalar(scope, x));
+                    let operands = operands.collect::<Attempt<_>>()?;
+                    let repeat = self.scalar_loop(condition, body, *carried, operands)?;
+                    self.known_loops.insert(key, repeat);
+                }
+                let repeat = self.known_loops[&key].clone();
                 let ty = self.ty(repeat.first[part]);
                 Ok(self.expr(Expr::Final(Box::new(repeat), part), ty))
             }

@@ -312,9 +312,21 @@ impl Expander<'_> {
         step: &[Affine],
         accumulators: &[ExprId],
     ) -> Attempt<Vec<ExprId>> {
-        let (mut windows, mut offsets) = (Vec::new(), Indices::new());
+        let (mut windows, mut offsets, mut reaches) = (Vec::new(), Indices::new(), None);
         for (d, (dim, &count)) in window.iter().zip(scope.graph[operands[1]].dims()).enumerate() {
             let padded = &result[d] * dim.base_dilation as i64 + dim.padding_low;
+            // With so few windows, each is tried.
+            if count < windows_over_one_element(dim) {
+                let offset = padded.plus(&step[d], -(dim.stride as i64));
+                let span = (windows_over_one_element(dim) * dim.stride) as i64;
+                let Some(within) = self.inside(offset, span)? else {
+                    return Ok(accumulators.to_vec());
+                };
+                reaches = self.both(reaches, within.condition);
+                windows.push((step[d].clone(), 1, count));
+                offsets.push(within.index);
+                continue;
+            }
             let (last, offset) = self.divide(&padded, dim.stride as i64)?;
             let back = &step[d] * -1 + (windows_over_one_element(dim) as i64 - 1);
             windows.push((last.plus(&back, -1), 1, count));
@@ -326,7 +338,8 @@ impl Expander<'_> {
             (self.at(scope, operands[0], &read.index)?, self.at(scope, operands[1], &read.index)?);
         let is_chosen =
             self.op(ElementOp::Compare(Direction::Eq.into()), &[choice, own], ElementType::Pred);
-        let condition = self.both(read.condition, Some(is_chosen));
+        let reaches = self.both(reaches, read.condition);
+        let condition = self.both(reaches, Some(is_chosen));
         self.combine(combiner, accumulators, &[source], condition)
     }
 }

@@ -5,6 +5,7 @@ use xla_literal::Scalar;
 use xla_shape::ElementType;
 
 use super::{Attempt, Expander, Indices, Place, Stop};
+use crate::gcd;
 use crate::graph::ElementOp;
 use crate::nest::piece::AtomInfo;
 use crate::nest::space::Refinement;
@@ -112,11 +113,7 @@ impl Expander<'_> {
         let mut terms = index.terms.clone();
         terms.sort_by_key(|term| std::cmp::Reverse(term.1.abs()));
         for (atom, factor) in terms {
-            let Some(var) =
-                self.var_of(atom).filter(|&var| self.piece.vars[var].1 == Role::Parallel)
-            else {
-                continue;
-            };
+            let Some(var) = self.var_of(atom) else { continue };
             let reach = factor * (self.piece.vars[var].0 - 1);
             // The range of the index while the variable is 0.
             let ends = [low.saturating_sub(reach.min(0)), high.saturating_sub(reach.max(0))];
@@ -124,12 +121,27 @@ impl Expander<'_> {
                 true => border.saturating_sub(end).saturating_add(factor - 1).div_euclid(factor),
                 false => end.saturating_sub(border).div_euclid(-factor).saturating_add(1),
             };
-            self.cut(
-                var,
-                borders.iter().flat_map(|&border| ends.map(|end| crossing(border, end))),
-            )?;
+            let points = borders.iter().flat_map(|&border| ends.map(|end| crossing(border, end)));
+            match self.piece.vars[var].1 {
+                Role::Parallel => self.cut(var, points)?,
+                Role::Fold if self.piece.thin_vars.is_some() => self.write_out(var, points)?,
+                _ => {}
+            }
         }
         Ok(())
+    }
+
+    /// A sum cannot be cut into pieces, but it can take a step on each side of the points by turns.
+    fn write_out(&self, var: usize, points: impl Iterator<Item = i64>) -> Attempt<()> {
+        const MOST_STEPS_TOGETHER: i64 = 8;
+        let extent = self.piece.vars[var].0;
+        let period = points.filter(|point| (1..extent).contains(point)).fold(extent, gcd);
+        let steps = (extent / period).saturating_mul(self.space.offsets().len() as i64);
+        match period {
+            _ if period == extent || steps > MOST_STEPS_TOGETHER => Ok(()),
+            1 => Err(Stop::Refine(Refinement::WriteOut(var))),
+            _ => Err(Stop::Refine(Refinement::Factor(var, period))),
+        }
     }
 
     fn cut(&self, var: usize, points: impl IntoIterator<Item = i64>) -> Attempt<()> {

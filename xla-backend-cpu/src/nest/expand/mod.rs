@@ -19,7 +19,7 @@ use xla_shape::ElementType;
 
 use super::piece::{AtomInfo, Typed};
 use super::space::{Refinement, Space};
-use super::{Affine, Atom, AtomId, Expr, ExprId, Nest, Piece, VarSet};
+use super::{Affine, Atom, AtomId, Expr, ExprId, Loop, Nest, Piece, VarSet};
 use crate::graph::{ElementOp, Graph, Kind, NodeId};
 use crate::{Error, Result, unsupported};
 
@@ -88,7 +88,10 @@ struct Expander<'a> {
     known_atoms: FxHashMap<Atom, AtomId>,
     /// By scope, node and row-major position.
     known_elements: FxHashMap<(usize, NodeId, Affine), ExprId>,
+    /// The `while` loops on scalars, by scope and node.
+    known_loops: FxHashMap<(usize, NodeId), Loop>,
     scopes: usize,
+    space: &'a Space,
 }
 
 /// The nest's own graph, or one use of a scalar graph inside it.
@@ -124,7 +127,7 @@ impl Place {
 
 impl<'a> Expander<'a> {
     fn new(
-        space: &Space,
+        space: &'a Space,
         inputs: &'a mut IndexSet<NodeId, FxBuildHasher>,
         is_stored: &'a dyn Fn(NodeId) -> bool,
         spare_pieces: usize,
@@ -148,7 +151,9 @@ impl<'a> Expander<'a> {
             known_exprs: FxHashMap::default(),
             known_atoms: FxHashMap::default(),
             known_elements: FxHashMap::default(),
+            known_loops: FxHashMap::default(),
             scopes: 0,
+            space,
         }
     }
 

@@ -4,7 +4,7 @@ use xla_hlo::Scatter;
 
 use super::folds::merge_op;
 use super::{Attempt, Expander, Indices, Place, Scope};
-use crate::graph::{Combiner, Fold, Graph, Kind, NodeId};
+use crate::graph::{Combiner, Fold, Graph, Kind, Node, NodeId};
 use crate::nest::{Accumulator, Affine, Expr, ExprId, Role, Store};
 
 /// The extent and role of each axis that a root's loops run over.
@@ -15,6 +15,7 @@ pub(super) fn axes(graph: &Graph, root: NodeId) -> Vec<(usize, Role)> {
     };
     match &node.kind {
         Kind::Update => with_roles(graph[node.operands[1]].dims(), &|_| Role::Parallel),
+        Kind::Items(_) => vec![(node.dims()[0], Role::Parallel)],
         Kind::Scatter(scatter, _) => {
             let updates = &graph[node.operands[node.operands.len() - 1]];
             with_roles(updates.dims(), &|d| {
@@ -28,8 +29,19 @@ pub(super) fn axes(graph: &Graph, root: NodeId) -> Vec<(usize, Role)> {
             let steps = with_roles(&graph.fold_extents(root, fold), &|_| Role::Fold);
             [with_roles(node.dims(), &|_| Role::Parallel), steps].concat()
         }
+        _ if is_stored_by_rows(node) => {
+            with_roles(&node.dims()[..node.dims().len() - 1], &|_| Role::Parallel)
+        }
         _ => with_roles(node.dims(), &|_| Role::Parallel),
     }
+}
+
+/// A few long columns are joined in one loop, which writes each row's elements together.
+fn is_stored_by_rows(node: &Node) -> bool {
+    const MOST_COLUMNS: usize = 4;
+    const LEAST_ELEMENTS: usize = 64;
+    matches!(node.kind, Kind::Concatenate(d, _) if d + 1 == node.dims().len() && node.dims()[d] <= MOST_COLUMNS)
+        && node.count() >= LEAST_ELEMENTS
 }
 
 impl Expander<'_> {
@@ -52,22 +64,59 @@ impl Expander<'_> {
                 let value = self.at(scope, update, axes)?;
                 self.store_all(&[value], &Place::new(&indices, node.dims()).flat, &[]);
             }
+            Kind::Items(formula) => self.items(scope, id, formula, &axes[0])?,
             Kind::Scatter(scatter, combiner) => self.scatter(scope, id, scatter, combiner, axes)?,
             Kind::Fold(fold) if !scope.graph.is_unrolled(id) => self.fold(scope, id, fold, axes)?,
-            _ => {
-                let place = Place::new(axes, node.dims());
-                let reshaped = Place::flat(place.flat.clone());
-                let place_in = |root: NodeId| {
-                    if scope.graph[root].dims() == node.dims() { &place } else { &reshaped }
-                };
-                // Last first: later roots come earlier in the graph, which keeps the recursion shallow.
-                let values =
-                    roots.iter().rev().map(|&root| self.element(scope, root, place_in(root)));
-                let mut values = values.collect::<Attempt<Vec<_>>>()?;
-                values.reverse();
-                self.store_all(&values, &place.flat, &[]);
+            _ if is_stored_by_rows(node) => {
+                let mut stores = Vec::new();
+                for column in 0..node.dims()[axes.len()] as i64 {
+                    self.elements(scope, roots, &[axes, &[column.into()]].concat())?;
+                    stores.append(&mut self.piece.stores);
+                }
+                self.piece.stores = stores;
+            }
+            _ => self.elements(scope, roots, axes)?,
+        }
+        Ok(())
+    }
+
+    /// Stores each root's element at the place that `indices` give in the first.
+    fn elements(&mut self, scope: Scope<'_>, roots: &[NodeId], indices: &[Affine]) -> Attempt<()> {
+        let dims = scope.graph[roots[0]].dims();
+        let place = Place::new(indices, dims);
+        let reshaped = Place::flat(place.flat.clone());
+        let place_in =
+            |root: NodeId| if scope.graph[root].dims() == dims { &place } else { &reshaped };
+        // Last first: later roots come earlier in the graph, which keeps the recursion shallow.
+        let values = roots.iter().rev().map(|&root| self.element(scope, root, place_in(root)));
+        let mut values = values.collect::<Attempt<Vec<_>>>()?;
+        values.reverse();
+        self.store_all(&values, &place.flat, &[]);
+        Ok(())
+    }
+
+    fn items(
+        &mut self,
+        scope: Scope<'_>,
+        id: NodeId,
+        formula: &Graph,
+        row: &Affine,
+    ) -> Attempt<()> {
+        let places = |array: NodeId| {
+            let length = scope.graph[array].dims()[1] as i64;
+            (0..length).map(move |column| row * length + column)
+        };
+        let mut arguments = Vec::new();
+        for &operand in &scope.graph[id].operands {
+            for at in places(operand) {
+                arguments.push(self.element(scope, operand, &Place::flat(at))?);
             }
         }
+        let results = scope.graph.outputs(id).enumerate();
+        let stores =
+            results.flat_map(|(output, result)| places(result).map(move |at| (output, at)));
+        let store = |((output, at), value)| Store { output, at, value, guards: Vec::new() };
+        self.piece.stores = stores.zip(self.apply(formula, &arguments)?).map(store).collect();
         Ok(())
     }
 
@@ -83,7 +132,23 @@ impl Expander<'_> {
             .enumerate()
             .map(|(i, &value)| self.expr(Expr::Accumulator(i), self.ty(value)))
             .collect();
-        let next = self.step(scope, id, fold, &result, step, &current)?;
+        if let (Some(side), Fold::Dot(dot), None) =
+            (scope.graph.streamed_side(id), fold, scope.arguments)
+        {
+            let rows_end = scope.graph[scope.graph[id].operands[0]].shape.rank() - step.len();
+            let thin = [&result[rows_end..], &result[dot.lhs_batch.len()..rows_end]][side];
+            self.piece.thin_vars =
+                Some(thin.iter().fold(0, |vars, index| vars | self.piece.vars_of(index)));
+        }
+        let mut next = current.clone();
+        for offsets in self.space.offsets() {
+            let step: Indices = step
+                .iter()
+                .zip(&offsets[dims.len()..])
+                .map(|(index, &by)| index.clone() + by)
+                .collect();
+            next = self.step(scope, id, fold, &result, &step, &next)?;
+        }
         self.piece.accumulators =
             first.iter().zip(&next).map(|(&first, &next)| Accumulator { first, next }).collect();
         self.piece.merge = merge_op(fold);

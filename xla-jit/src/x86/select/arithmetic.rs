@@ -126,6 +126,12 @@ impl Selector<'_> {
             _ => (codes::SHIFT_RIGHT_SIGNED_BY_CONSTANT, codes::SHIFT_RIGHT_SIGNED),
         };
         match known {
+            Some(16)
+                if (op, lane) == (Binary::ShiftLeft, Lane::I32)
+                    && let Some(loaded) = self.load_into_high_halves(x) =>
+            {
+                loaded
+            }
             Some(amount) => self.like(x, fixed, lane, &[reg(x), Arg::Imm(amount as i32)]),
             // CPUs need no bound, but Bochs, on which this code is tested, mistakes a shift by 64.
             None if op == Binary::ShiftRightSigned && lane.is_wide() => {

@@ -123,17 +123,25 @@ impl Selector<'_> {
         if let Some(Arg::Reg(packed, _)) = self.before_extension(x, memory) {
             return packed;
         }
-        let unpack = match (self.class(x), bytes) {
+        match (self.class(x), bytes) {
             (Class::Wide, 1) => return self.xmm(EVEX_Vpmovdb_xmmm128_k1z_zmm, &[reg(x)]),
             (Class::Wide, _) => return self.ymm(EVEX_Vpmovdw_ymmm256_k1z_zmm, &[reg(x)]),
-            (_, 1) => VEX_Vpunpckldq_xmm_xmm_xmmm128,
-            _ => VEX_Vpunpcklqdq_xmm_xmm_xmmm128,
+            _ => {}
+        }
+        // The shuffle can take the high halves too, which spares a `bf16` its shift.
+        let (x, first) = match self.definition(x).as_ref().map(|(code, args)| (*code, &args[..])) {
+            Some((VEX_Vpsrld_ymm_ymm_imm8, &[whole, Arg::Imm(16)])) => (whole.register(), 2),
+            _ => (x, 0),
         };
-        let source = |byte: usize| (byte % 16 / bytes * 4 + byte % bytes) as u8 % 16;
+        let source = |byte: usize| (byte % 16 / bytes * 4 + first + byte % bytes) as u8 % 16;
         let word = |i: usize| u64::from_le_bytes(std::array::from_fn(|byte| source(8 * i + byte)));
         let pattern = self.lane_constant(Class::Narrow, Lane::I64, word);
         let halves = self.ymm(VEX_Vpshufb_ymm_ymm_ymmm256, &[reg(x), any(pattern)]);
         let high = self.bytes_from(halves, 16);
+        let unpack = match bytes {
+            1 => VEX_Vpunpckldq_xmm_xmm_xmmm128,
+            _ => VEX_Vpunpcklqdq_xmm_xmm_xmmm128,
+        };
         self.xmm(unpack, &[half(halves), half(high)])
     }
 }

@@ -7,7 +7,7 @@ use super::lanes::blend_bits;
 use super::store::pieces;
 use super::{Part, Parts, Selector, WIDE_BYTES, codes, lane_bytes, narrow_lanes};
 use crate::ir::{Access, Lane, Memory, Type, ValueId};
-use crate::x86::inst::{Arg, Class, Masking, Mem, Reg, half, reg};
+use crate::x86::inst::{Arg, Class, Masking, Mem, Reg, any, half, reg};
 
 /// Gives the memory operand that lies some bytes past a part's first lane.
 type Place<'a, 's> = &'a dyn Fn(&mut Selector<'s>, i64) -> Arg;
@@ -74,6 +74,17 @@ impl<'s> Selector<'s> {
         } else {
             self.load_lanes(memory, part.count, |this, lane| at(this, lane as i64 * stride))
         }
+    }
+
+    /// If `x` has just been loaded from 16-bit lanes, those in the high halves, as a `bf16` is widened.
+    /// That takes one shuffle, in place of an extension and a shift that need the same units.
+    pub(super) fn load_into_high_halves(&mut self, x: Reg) -> Option<Reg> {
+        let (VEX_Vpmovzxwd_ymm_xmmm128, args) = self.definition(x)? else { return None };
+        let at @ Arg::Mem(_) = args[0] else { return None };
+        let twice = self.ymm(VEX_Vbroadcastf128_ymm_m128, &[at]);
+        let sources = |lane: usize| 0x0100_8080 + 0x0202_0000 * lane as u64;
+        let pattern = self.lane_constant(Class::Narrow, Lane::I32, sources);
+        Some(self.ymm(VEX_Vpshufb_ymm_ymm_ymmm256, &[reg(twice), any(pattern)]))
     }
 
     pub(super) fn gather(&mut self, memory: Memory, base: ValueId, distances: ValueId) -> Parts {

@@ -216,7 +216,11 @@ impl Generator<'_> {
             return self.convert(id, ty);
         }
         let whole = self.convert(id, ElementType::S32)?;
-        let small = self.with_constant(BinaryOp::Remainder, whole, 4)?;
+        let mut small = self.with_constant(BinaryOp::Remainder, whole, 4)?;
+        // It has only positive numbers, and would make NaN of the rest.
+        if ty == ElementType::F8E8M0FNU {
+            small = self.with_constant(BinaryOp::Add, small, 4)?;
+        }
         let result = self.convert(small, ty)?;
         self.summable.push(result);
         Some(result)
