@@ -5,12 +5,14 @@
 //! which is what makes the methods here safe.
 
 mod callback;
+mod host_array;
 mod table;
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
 
+pub(crate) use self::host_array::HostArray;
 pub(crate) use callback::{CALLBACK_TARGET, HeldCallbacks, call_host};
 
 use crate::status::Status;
@@ -125,49 +127,6 @@ impl Destination {
     }
 }
 
-/// An array in the caller's memory.
-#[repr(C)]
-pub(crate) struct HostArray {
-    first_element: *const u8,
-    pub element_type: i32,
-    pub dims: InSlice<i64>,
-    /// Empty if the array is row-major. They may be negative or zero.
-    pub byte_strides: InSlice<i64>,
-}
-
-impl HostArray {
-    /// Copies out the elements in row-major order. `target` holds them all, each of `width` bytes.
-    pub fn read(&self, width: usize, target: &mut [u8]) {
-        let mut axes: Vec<(usize, isize)> = self
-            .dims
-            .get()
-            .iter()
-            .zip(self.byte_strides.get())
-            .map(|(&size, &stride)| (size as usize, stride as isize))
-            .collect();
-        // The last dimensions are usually contiguous, and are copied as one run.
-        let mut run = if axes.is_empty() { target.len() } else { width };
-        while let Some((size, _)) =
-            axes.pop_if(|&mut (size, stride)| size == 1 || stride == run as isize)
-        {
-            run *= size;
-        }
-        let (mut index, mut offset) = (vec![0; axes.len()], 0isize);
-        for chunk in target.chunks_exact_mut(run.max(1)) {
-            // SAFETY: the API requires an element at every offset that the dimensions and strides describe.
-            chunk.copy_from_slice(unsafe { elements(self.first_element.offset(offset), run) });
-            for (i, &(size, stride)) in index.iter_mut().zip(&axes).rev() {
-                *i = (*i + 1) % size;
-                if *i != 0 {
-                    offset += stride;
-                    break;
-                }
-                offset -= stride * (size - 1) as isize;
-            }
-        }
-    }
-}
-
 /// The buffers that go in and out of an execution: one list of each for every device.
 #[repr(C)]
 pub(crate) struct BufferLists<'a, Buffer, Event> {
@@ -258,36 +217,5 @@ impl NamedValue {
             value: Payload { float },
             count: 1,
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(first_element: *const u8, dims: &[i64], byte_strides: &[i64]) -> Vec<u8> {
-        let slice = |values: &[i64]| InSlice { start: values.as_ptr(), len: values.len() };
-        let mut target = vec![0; dims.iter().product::<i64>() as usize];
-        HostArray {
-            first_element,
-            element_type: 0,
-            dims: slice(dims),
-            byte_strides: slice(byte_strides),
-        }
-        .read(1, &mut target);
-        target
-    }
-
-    #[test]
-    fn host_arrays_may_be_transposed_reversed_or_repeated() {
-        let data = [0, 1, 2, 3, 4, 5];
-        assert_eq!(read(data.as_ptr().wrapping_add(0), &[2, 3], &[]), data);
-        assert_eq!(read(data.as_ptr().wrapping_add(0), &[3, 2], &[1, 3]), [0, 3, 1, 4, 2, 5]);
-        assert_eq!(
-            read(data.as_ptr().wrapping_add(3), &[2, 1, 3], &[-3, 99, 1]),
-            [3, 4, 5, 0, 1, 2]
-        );
-        assert_eq!(read(data.as_ptr().wrapping_add(5), &[2, 2], &[-2, 0]), [5, 5, 3, 3]);
-        assert!(read(data.as_ptr().wrapping_add(0), &[0, 3], &[3, 1]).is_empty());
     }
 }
