@@ -55,7 +55,21 @@ mod tests {
         let before = "x = f32[8] parameter(0)\n v = f32[1] parameter(1)\n i = s32[] parameter(2)
             two = s32[] constant(2)\n p = pred[] compare(i, two), direction=GT
             y = f32[8] dynamic-update-slice(x, v, i)\n ROOT z = f32[8] select(p, x, y)";
-        check(run, before, expect![[]]);
+        check(
+            run,
+            before,
+            expect![[r#"
+            x = f32[8] parameter(0)
+            v = f32[1] parameter(1)
+            i = s32[] parameter(2)
+            two = s32[] constant(2)
+            p = pred[] compare(i, two), direction=GT
+            dynamic-slice.5 = f32[1] dynamic-slice(x, i), dynamic_slice_sizes={1}
+            broadcast.6 = pred[1] broadcast(p), dimensions={}
+            select.7 = f32[1] select(broadcast.6, dynamic-slice.5, v)
+            ROOT dynamic-update-slice.8 = f32[8] dynamic-update-slice(x, select.7, i)
+        "#]],
+        );
     }
 
     #[test]
@@ -65,6 +79,29 @@ mod tests {
             k = s32[] parameter(3)\n two = s32[] constant(2)\n p = pred[] compare(k, two), direction=GT
             y = f32[8] scatter(x, i, v), update_window_dims={}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=sum
             ROOT z = f32[8] select(p, y, x) }";
-        check(run, before, expect![[]]);
+        check(
+            run,
+            before,
+            expect![[r#"
+            sum {
+              a = f32[] parameter(0)
+              b = f32[] parameter(1)
+              ROOT c = f32[] add(a, b)
+            }
+            ENTRY main {
+              x = f32[8] parameter(0)
+              v = f32[2] parameter(1)
+              i = s32[2] parameter(2)
+              k = s32[] parameter(3)
+              two = s32[] constant(2)
+              p = pred[] compare(k, two), direction=GT
+              constant.6 = s32[] constant(-1)
+              broadcast.7 = s32[2] broadcast(constant.6), dimensions={}
+              broadcast.8 = pred[2] broadcast(p), dimensions={}
+              select.9 = s32[2] select(broadcast.8, i, broadcast.7)
+              ROOT scatter.10 = f32[8] scatter(x, select.9, v), update_window_dims={}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=sum
+            }
+        "#]],
+        );
     }
 }
