@@ -88,7 +88,12 @@ impl Routine {
                 let mut results: Vec<_> =
                     arrays([&custom.call.shape], call.outputs.iter_mut().map(|bytes| &mut **bytes))
                         .collect();
-                custom.handler.call(&operands, &mut results, &custom.call.backend_config)?;
+                custom.handler.call_in(
+                    runtime,
+                    &operands,
+                    &mut results,
+                    &custom.call.backend_config,
+                )?;
             }
         }
         Ok(())

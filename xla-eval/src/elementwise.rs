@@ -61,6 +61,12 @@ pub(crate) fn on_elements(
             );
             Scalar::from_bits(working, reduced.into()).to_bits(result)
         }
+        _ if op.is_fma() => {
+            let [a, b, c] = [a, b, c].map(|bits| value(bits).to_f64());
+            let single = || (a as f32).mul_add(b as f32, c as f32).into();
+            Scalar::Float(if ty == ElementType::F32 { single() } else { a.mul_add(b, c) })
+                .to_bits(result)
+        }
         _ => unreachable!("{} is not elementwise", op.name()),
     }
 }

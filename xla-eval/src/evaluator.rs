@@ -176,7 +176,7 @@ impl<'a> Evaluator<'a> {
                 .outfeed(operands[0].clone())
                 .map(|()| Literal::token())
                 .map_err(EvalError::Host),
-            Op::CustomCall(call) => {
+            Op::CustomCall(call) if !op.is_fma() => {
                 let value = self.host.custom_call(call, operands).map_err(EvalError::Host)?;
                 admit(&value, shape, || format!("the result of custom call `{}`", call.target))
             }
@@ -199,6 +199,7 @@ impl<'a> Evaluator<'a> {
             | Op::Clamp
             | Op::Convert(_)
             | Op::ReducePrecision { .. } => elementwise::on_arrays(op, x, shape),
+            Op::CustomCall(_) if op.is_fma() => elementwise::on_arrays(op, x, shape),
             Op::BitcastConvert(_) if !packs_bits(x[0], shape) => movement::reinterpret(x[0], shape),
             Op::Reshape(_) => movement::reinterpret(x[0], shape),
             Op::Iota { shape: result, dimension } => movement::iota(result, *dimension),

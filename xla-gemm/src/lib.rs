@@ -30,6 +30,7 @@ mod context;
 mod cpu;
 mod element;
 mod error;
+mod fork;
 mod identity;
 mod instruction_set;
 mod kernel;

@@ -18,12 +18,16 @@ use parking_lot::{Condvar, Mutex};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use xla_float_mode::FloatMode;
 
+use crate::fork;
+
 /// How long an idle helper keeps its core by default, which is about what waking it would take.
 const SPIN: Duration = Duration::from_micros(50);
 /// While a caller is [`Busy`], it waits this many times as long.
 const PATIENCE_WHEN_BUSY: u64 = 20;
 
 /// The threads that share a loop: the caller's, and helpers from a rayon pool.
+///
+/// If the process forks once they have started, the child does all its work on the caller.
 #[derive(Debug)]
 pub struct Threads {
     shared: Arc<Shared>,
@@ -64,6 +68,8 @@ struct Shared {
     bed: Mutex<()>,
     alarm: Condvar,
     is_closed: AtomicBool,
+    /// The generation of the process that has the helpers.
+    generation: OnceLock<usize>,
 }
 
 /// One thread's share of a loop. Shares are consecutive and the same each time, so data tends to
@@ -149,7 +155,7 @@ impl Threads {
     /// Calls `body` once on each thread that takes part.
     pub(crate) fn share(&self, tasks: usize, wants_help: bool, body: Body<'_>) {
         let shared = &*self.shared;
-        let wants_help = wants_help && tasks > 1 && self.count() > 1;
+        let wants_help = wants_help && tasks > 1 && self.count() > 1 && !shared.is_inherited();
         let Some(turn) = wants_help.then(|| shared.turn.try_lock()).flatten() else {
             let mut tasks = Tasks { private: 0..tasks, seats: &[], seats_to_visit: 0..0 };
             return FloatMode::Ieee.run(|| body(&mut tasks));
@@ -181,6 +187,7 @@ impl Threads {
             let builder = ThreadPoolBuilder::new().num_threads(self.count() - 1);
             builder.thread_name(|index| format!("xla-kernel-{index}")).build().ok().map(Arc::new)
         };
+        self.shared.generation.get_or_init(fork::start_counting);
         let Some(pool) = self.pool.get_or_init(start_pool) else { return };
         for (index, seat) in self.shared.seats.iter().enumerate().skip(1) {
             if !seat.is_taken.load(Relaxed) {
@@ -194,6 +201,9 @@ impl Threads {
 
 impl Drop for Threads {
     fn drop(&mut self) {
+        if self.shared.is_inherited() {
+            return std::mem::forget(self.pool.take());
+        }
         self.shared.is_closed.store(true, SeqCst);
         self.shared.wake_sleepers();
     }
@@ -204,6 +214,11 @@ impl Shared {
         let seats = (0..count).map(|_| Seat::default()).collect();
         let spin_nanoseconds = AtomicU64::new(SPIN.as_nanos() as u64);
         Arc::new(Self { seats, owns_pool, spin_nanoseconds, ..Self::default() })
+    }
+
+    /// Whether the helpers stayed behind in a parent process, with any locks that they held.
+    fn is_inherited(&self) -> bool {
+        self.generation.get().is_some_and(|&generation| generation != fork::generation())
     }
 
     fn patience(&self) -> Duration {

@@ -66,6 +66,7 @@ fn count_one(computation: &Computation, instr: &Instr, totals: &[Counts]) -> Cou
         |window: &crate::Window| window.iter().map(|d| d.size as f64).product::<f64>();
     match &instr.op {
         op if is_transcendental(op) => [0.0, results],
+        op if op.is_fma() => [2.0 * results, 0.0],
         op if op.is_elementwise() => [results, 0.0],
         Op::Dot(dot) => [
             2.0 * results

@@ -7,6 +7,8 @@ use xla_shape::{ArrayShape, Dims, ElementType, Shape};
 use crate::attributes::*;
 use crate::{BinaryOp, Comparison, ComputationId, UnaryOp};
 
+const FMA: &str = "xlars.fma";
+
 /// What an instruction does. Cheap to clone.
 ///
 /// An op and the shapes of its operands determine the shape of its result. Each variant lists its operands in
@@ -271,7 +273,23 @@ impl Op {
                 | Self::Clamp
                 | Self::Convert(_)
                 | Self::ReducePrecision { .. }
-        )
+        ) || self.is_fma()
+    }
+
+    /// `(a, b, c)`: `a * b + c` with one rounding, on `f32` or `f64` arrays of one shape.
+    ///
+    /// It is a custom call that every backend knows, and is written as `fma`.
+    pub fn fma() -> Self {
+        let (target, backend_config) = (FMA.to_owned(), Vec::new());
+        // The result has the operands' shape, so that passes can treat it as any elementwise op.
+        let call =
+            CustomCall { target, shape: Shape::Token, backend_config, has_side_effect: false };
+        Self::CustomCall(Arc::new(call))
+    }
+
+    /// Whether this is [`fma`](Self::fma).
+    pub fn is_fma(&self) -> bool {
+        matches!(self, Self::CustomCall(call) if call.target == FMA && call.shape == Shape::Token)
     }
 
     /// The opcode in HLO text.
@@ -320,6 +338,7 @@ impl Op {
             Self::Map(_) => "map",
             Self::While { .. } => "while",
             Self::Conditional(_) => "conditional",
+            Self::CustomCall(_) if self.is_fma() => "fma",
             Self::CustomCall(_) => "custom-call",
             Self::AfterAll => "after-all",
             Self::AddDependency => "add-dependency",

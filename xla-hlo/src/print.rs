@@ -201,6 +201,7 @@ fn write_attributes(
                 put!(branch_computations => format!("{{{}}}", joined(branches.iter().map(name), ", ")))
             }
         },
+        Op::CustomCall(_) if instr.op.is_fma() => {}
         Op::CustomCall(_) if let Some(delta) = Written::rng_delta(instr) => put!(delta => delta),
         Op::CustomCall(call) => put!(
             custom_call_target => quoted(call.target.as_bytes()),

@@ -37,6 +37,7 @@ impl<'a, T: Copy> Mat<'a, T> {
         Self { first, dims, strides: [pitch, 1], is_conjugated: false, borrow: PhantomData }
     }
 
+    #[cfg(any(feature = "spectral", test))]
     pub fn dims(self) -> [usize; 2] {
         self.dims
     }

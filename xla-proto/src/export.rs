@@ -280,6 +280,7 @@ fn set_attributes(proto: &mut HloInstructionProto, op: &Op, first_operand: Optio
         Op::While { condition, body } => {
             proto.called_computation_ids = vec![computation_id(*body), computation_id(*condition)]
         }
+        Op::CustomCall(_) if op.is_fma() => {}
         Op::CustomCall(call) => {
             proto.custom_call_target = call.target.clone();
             proto.backend_config = call.backend_config.clone();

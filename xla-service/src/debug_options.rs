@@ -114,6 +114,11 @@ impl DebugOptions {
         &self.passes_disabled_by_flags
     }
 
+    /// Does what the flag `--name=value` would. The answer is `false` if the flag is not known.
+    pub fn set(&mut self, name: &str, value: &str) -> crate::Result<bool> {
+        self.set_known(name, Some(value)).map_err(crate::Error::invalid_argument)
+    }
+
     /// Reads `key=value,...`.
     fn add_backend_options(&mut self, text: &str) {
         let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
@@ -123,6 +128,11 @@ impl DebugOptions {
 
     fn set_flag(&mut self, flag: &str) -> Result<(), String> {
         let (name, value) = flag.split_once('=').map_or((flag, None), |(n, v)| (n, Some(v)));
+        let is_known = self.set_known(name, value)?;
+        is_known.then_some(()).ok_or_else(|| format!("{name} is not supported, and is ignored"))
+    }
+
+    fn set_known(&mut self, name: &str, value: Option<&str>) -> Result<bool, String> {
         let text = || value.ok_or_else(|| format!("{name} needs a value, as in {name}=VALUE"));
         let optional = || text().map(|text| Some(text.to_owned()).filter(|text| !text.is_empty()));
         let list =
@@ -144,9 +154,9 @@ impl DebugOptions {
             "xla_cpu_enable_fast_math" => self.cpu_enable_fast_math = switch()?,
             "xla_backend_extra_options" => self.add_backend_options(text()?),
             other if FLAGS_WITHOUT_EFFECT.contains(&other) || other.starts_with("xla_gpu_") => {}
-            _ => return Err(format!("{name} is not supported, and is ignored")),
+            _ => return Ok(false),
         }
-        Ok(())
+        Ok(true)
     }
 }
 

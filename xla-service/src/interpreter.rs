@@ -39,7 +39,9 @@ impl Backend for Interpreter {
         let interface = HostInterface::of(&module)?;
         let mut custom_calls = HashMap::new();
         for (_, instr) in module.iter().flat_map(|(_, computation)| computation.iter()) {
-            if let Op::CustomCall(call) = &instr.op {
+            if let Op::CustomCall(call) = &instr.op
+                && !instr.op.is_fma()
+            {
                 custom_calls.insert(call.target.clone(), compilation.custom_call(&call.target)?);
             }
         }
@@ -94,6 +96,7 @@ impl Host for RunHost<'_> {
 
     fn custom_call(&self, call: &CustomCall, operands: &[Literal]) -> Result<Literal, HostError> {
         Ok(self.custom_calls[&call.target].call_on_literals(
+            self.runtime,
             operands,
             &call.shape,
             &call.backend_config,

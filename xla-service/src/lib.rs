@@ -52,7 +52,9 @@ pub use device::{
     TransferManager,
 };
 pub use error::{Error, ErrorKind, Result};
-pub use execute::{Argument, ExecuteOptions, Frame, HostInterface, LocalExecutable, Runtime};
+pub use execute::{
+    Argument, ExecuteOptions, Frame, HostInterface, LocalExecutable, ResultMemory, Runtime,
+};
 pub use interpreter::Interpreter;
 pub use memory::{
     Allocator, AllocatorStats, Buffer, BufferId, DeviceMemory, ExternalView, ScopedShapedBuffer,

@@ -50,6 +50,10 @@ impl Dictionary {
             .filter(|(_, value)| !matches!(value, Attribute::Absent))
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Attribute)> {
+        self.entries.iter().map(|(key, value)| (&**key, value))
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.entries.iter().map(|(key, _)| &**key)
     }
@@ -190,6 +194,9 @@ impl Attribute {
     fn write(&self, text: &mut String) -> Option<()> {
         match self {
             Self::Number(value, ElementType::Pred) => *text += &value.is_nonzero().to_string(),
+            Self::Number(value, ty) if !is_finite(*value) => {
+                *text += &format!("0x{:X} : {}", value.to_bits(*ty), type_name(*ty))
+            }
             Self::Number(value, ty) => {
                 *text += &format!("{} : {}", value.display(*ty), type_name(*ty))
             }
@@ -214,15 +221,27 @@ impl Attribute {
             Self::Dictionary(entries) => {
                 text.push('{');
                 for (i, (key, value)) in entries.entries.iter().enumerate() {
-                    *text += &format!("{}{key} = ", if i == 0 { "" } else { ", " });
+                    *text += if i == 0 { "" } else { ", " };
+                    if key.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+                        && key.bytes().all(|c| c.is_ascii_alphanumeric() || b"_.$".contains(&c))
+                    {
+                        *text += key;
+                    } else {
+                        Self::word(key).write(text)?;
+                    }
+                    *text += " = ";
                     value.write(text)?;
                 }
                 text.push('}');
             }
             Self::Tensor(Tensor { shape, elements }) => {
                 let sizes: String = shape.dims().iter().map(|size| format!("{size}x")).collect();
-                let elements =
-                    elements.display_elements().to_string().replace('{', "[").replace('}', "]");
+                let elements = if elements.scalars().all(is_finite) {
+                    elements.display_elements().to_string().replace('{', "[").replace('}', "]")
+                } else {
+                    let digits = elements.bytes().iter().map(|byte| format!("{byte:02X}"));
+                    format!("\"0x{}\"", digits.collect::<String>())
+                };
                 *text += &format!(
                     "dense<{elements}> : tensor<{sizes}{}>",
                     type_name(shape.element_type())
@@ -232,6 +251,11 @@ impl Attribute {
         }
         (text.len() <= MAX_CUSTOM_CALL_BYTES).then_some(())
     }
+}
+
+/// MLIR has no words for the others, only their bits.
+fn is_finite(value: Scalar) -> bool {
+    value.to_complex().is_finite()
 }
 
 pub(crate) fn type_name(ty: ElementType) -> String {

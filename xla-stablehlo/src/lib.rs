@@ -22,15 +22,15 @@
 mod attribute;
 mod bytecode;
 mod chlo;
+mod config;
 mod ir;
+mod program;
 mod text;
 mod translate;
 
-use xla_float_mode::FloatMode;
-
-use self::translate::Form;
-
 pub use bytecode::NEWEST_VERSION;
+pub use config::{ConfigValue, parse_backend_config};
+pub use program::{Placement, Program};
 pub use xla_hlo::{Module, ParseError};
 
 /// Why a program could not be read.
@@ -52,17 +52,12 @@ pub enum ImportError {
 
 /// Reads StableHLO text, in the pretty or the generic form, with or without locations and CHLO ops.
 pub fn parse_text(text: &str) -> Result<Module, ImportError> {
-    let module = FloatMode::Ieee.run(|| translate::module(&text::parse(text)?, Form::Text));
-    module.map_err(|failure| ParseError::new(text, failure.offset, failure.message).into())
+    Program::parse_text(text).map(|program| program.module)
 }
 
 /// Reads a portable artifact: MLIR bytecode in the VHLO dialect, as `jax.export` and PJRT produce it.
 pub fn read_bytecode(bytes: &[u8]) -> Result<Module, ImportError> {
-    let module = FloatMode::Ieee.run(|| translate::module(&bytecode::read(bytes)?, Form::Bytecode));
-    module.map_err(|failure| ImportError::Bytecode {
-        offset: failure.offset,
-        message: failure.message,
-    })
+    Program::read_bytecode(bytes).map(|program| program.module)
 }
 
 /// Whether `bytes` start as MLIR bytecode does.

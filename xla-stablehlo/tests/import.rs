@@ -146,9 +146,10 @@ fn what_is_left_out_is_refused_by_name_and_place() {
 
     let mut newer = RECENT.to_vec();
     newer[RECENT.windows(5).position(|bytes| bytes == b"v1.17").unwrap() + 3] = b'9';
-    assert!(
-        read_bytecode(&newer).unwrap_err().to_string().starts_with("StableHLO 1.97.0 is newer")
-    );
+    assert_eq!(read_bytecode(&newer), read_bytecode(RECENT));
+    newer[RECENT.windows(11).position(|bytes| bytes == b"constant_v1").unwrap() + 10] = b'7';
+    let refusal = read_bytecode(&newer).unwrap_err().to_string();
+    assert!(refusal.starts_with("operation vhlo.constant_v7 is not supported"), "{refusal}");
 }
 
 #[test]
@@ -241,4 +242,61 @@ fn bytecode_has_algorithms_and_bounds() {
         module.trim_result(result.unwrap()).unwrap(),
         Literal::vector(&[1.0 + 2f32.powi(-9)])
     );
+}
+
+#[test]
+fn the_attributes_of_a_custom_call_can_be_read_back() {
+    use xla_stablehlo::{ConfigValue, parse_backend_config};
+    let module = parse_text(
+        r#"func.func @main() { stablehlo.custom_call @f() {mhlo.backend_config = {"a b" = 0xFF800000 : f32,
+           list = dense<[1.5, 0x7FF0000000000000]> : tensor<2xf64>, inner = {same = dense<3> : tensor<2xui8>, s = "\FF"}}}
+           : () -> ()  return }"#,
+    )
+    .unwrap();
+    let mut calls = module.entry().iter().filter_map(|(_, instr)| match &instr.op {
+        xla_hlo::Op::CustomCall(call) => {
+            Some(String::from_utf8(call.backend_config.clone()).unwrap())
+        }
+        _ => None,
+    });
+    let attributes = parse_backend_config(&calls.next().unwrap()).unwrap();
+    assert_eq!(attributes["a b"], ConfigValue::Scalar(Literal::scalar(f32::NEG_INFINITY)));
+    assert_eq!(attributes["list"], ConfigValue::Array(Literal::vector(&[1.5, f64::INFINITY])));
+    let inner = [
+        ("s", ConfigValue::Text(vec![0xff])),
+        ("same", ConfigValue::Array(Literal::vector(&[3u8, 3]))),
+    ];
+    assert_eq!(
+        attributes["inner"],
+        ConfigValue::Dictionary(inner.map(|(key, value)| (key.into(), value)).into())
+    );
+
+    let error = |config| parse_backend_config(config).unwrap_err().to_string();
+    assert!(error("{a = [1, 2]}").contains("`a` is not a number"));
+    assert!(error("{a = dense<1> : tensor<99999999999xi8>}").contains("over the limit"));
+    assert!(error("{a = 1} b").contains("expected the end"));
+}
+
+#[test]
+fn placements_come_with_the_module() {
+    let program = xla_stablehlo::Program::parse_text(
+        r#"func.func @main(%x: tensor<2x3xf32> {mhlo.layout_mode = "{0,1}"})
+           -> (tensor<2x3xf32> {mhlo.memory_kind = "pinned_host"}) { return %x : tensor<2x3xf32> }"#,
+    )
+    .unwrap();
+    assert_eq!(program.arguments[0].layout.as_deref(), Some("{0,1}"));
+    assert_eq!(program.results[0].memory_kind.as_deref(), Some("pinned_host"));
+    assert_eq!(program.results[0].layout, None);
+}
+
+#[test]
+fn the_special_functions_of_jaxlib_need_no_handler() {
+    let module = parse_text(
+        "func.func @main(%x: tensor<f64>) -> tensor<f64> {
+           %y = stablehlo.custom_call @cpu_lgamma_ffi(%x) {mhlo.backend_config = {}} : (tensor<f64>) -> tensor<f64>
+           return %y : tensor<f64> }",
+    )
+    .unwrap();
+    let result = evaluate(&module, &[Literal::scalar(5f64)]).unwrap();
+    assert!((result.get::<f64>(&[]).unwrap() - 24f64.ln()).abs() < 1e-14);
 }

@@ -93,7 +93,7 @@ pub(crate) enum ElementOp {
         exponent_bits: u32,
         mantissa_bits: u32,
     },
-    /// `a * b + c`, which may round once or twice.
+    /// `a * b + c`, which rounds once in `f32` and `f64`, and may round twice in other types.
     MulAdd,
 }
 

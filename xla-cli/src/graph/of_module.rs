@@ -85,7 +85,7 @@ fn action(module: &Module, computation: &Computation, instr: &Instr) -> String {
         Op::Parameter { index, .. } => format!("parameter {index}"),
         Op::GetTupleElement(index) => format!("element {index}"),
         Op::Compare(comparison) => format!("{name} {}", comparison.direction.name()),
-        Op::CustomCall(call) => call.target.clone(),
+        Op::CustomCall(call) if !instr.op.is_fma() => call.target.clone(),
         op => match op.callees()[..] {
             // A reducer of one op.
             [callee] if kind(op) != Kind::Control && module[callee].len() == 3 => {
@@ -105,6 +105,7 @@ fn action(module: &Module, computation: &Computation, instr: &Instr) -> String {
 fn kind(op: &Op) -> Kind {
     match op {
         Op::Parameter { .. } | Op::Constant(_) | Op::Iota { .. } => Kind::Input,
+        op if op.is_fma() => Kind::Arithmetic,
         Op::Dot(_) | Op::Convolution(_) | Op::Sort { .. } | Op::Fft { .. } | Op::CustomCall(_) => {
             Kind::Library
         }

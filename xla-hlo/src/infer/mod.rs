@@ -122,6 +122,7 @@ fn dispatch(module: &Module, op: &Op, operands: &[&Shape]) -> Result<Shape> {
             return control::while_loop(module, *condition, *body, exactly(operands)?);
         }
         Op::Conditional(branches) => return control::conditional(module, branches, operands),
+        Op::CustomCall(_) if op.is_fma() => numeric::fma(arrays(operands)?)?,
         Op::CustomCall(call) => return row_major(&call.shape),
         Op::AfterAll => return control::tokens(operands),
         Op::AddDependency => {

@@ -17,6 +17,16 @@ pub(super) fn binary(op: BinaryOp, operands: [&ArrayShape; 2]) -> Result<ArraySh
     Ok(x.with_element_type(result))
 }
 
+pub(super) fn fma([a, b, c]: [&ArrayShape; 3]) -> Result<ArrayShape> {
+    same_shape([a, b])?;
+    same_shape([a, c])?;
+    require!(
+        matches!(a.element_type(), ElementType::F32 | ElementType::F64),
+        "does not accept {a}"
+    );
+    Ok(a.clone())
+}
+
 pub(super) fn select([condition, on_true, on_false]: [&ArrayShape; 3]) -> Result<ArrayShape> {
     same_shape([on_true, on_false])?;
     require!(

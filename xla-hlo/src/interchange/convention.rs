@@ -17,6 +17,8 @@ pub const API_VERSIONS: [&str; 5] = [
     "API_VERSION_TYPED_FFI",
 ];
 
+const TYPED_FFI: usize = 4;
+
 /// By a call and the shapes of its operands, which no pass changes.
 pub(crate) type Conventions = FxHashMap<(Arc<CustomCall>, Vec<Shape>), Convention>;
 
@@ -35,7 +37,7 @@ impl Convention {
     pub(super) fn emit(
         self,
         e: &mut Emitter<'_>,
-        call: Arc<CustomCall>,
+        mut call: Arc<CustomCall>,
         operands: &[InstrId],
     ) -> Result {
         let fail = |reason| Err(InferError::new("custom-call", reason));
@@ -50,6 +52,14 @@ impl Convention {
         }
         if self.api_version > 1 || self.layouts.is_some() || !self.aliases.is_empty() {
             let known = Arc::make_mut(e.module.conventions.get_or_insert_default());
+            // Calls that differ only in their convention are told apart by a comment after the dictionary.
+            let key = (Arc::clone(&call), shapes.clone());
+            if self.api_version == TYPED_FFI && known.get(&key).is_some_and(|other| *other != self)
+            {
+                Arc::make_mut(&mut call)
+                    .backend_config
+                    .extend(format!(" // {}\n", known.len()).bytes());
+            }
             known.entry((Arc::clone(&call), shapes)).or_insert(self);
         }
         e.add(Op::CustomCall(call), operands)

@@ -6,7 +6,9 @@ use xla_literal::Complex64;
 use xla_shape::ElementType;
 
 use super::{Result, exactly};
-use crate::BinaryOp::{Add, And, Divide, Multiply, Power, ShiftRightArithmetic, ShiftRightLogical};
+use crate::BinaryOp::{
+    Add, And, Divide, Maximum, Minimum, Multiply, Power, ShiftRightArithmetic, ShiftRightLogical,
+};
 use crate::{Direction, Emitter, InferError, InstrId, Op, UnaryOp, named_enum};
 
 named_enum! {
@@ -16,6 +18,7 @@ named_enum! {
         MultiplyHigh = "mulhi",
         Exp2 = "exp2",
         Log2 = "log2",
+        Fma = "fma",
     }
 }
 
@@ -23,6 +26,7 @@ impl Function {
     pub(super) fn emit(self, e: &mut Emitter<'_>, operands: &[InstrId]) -> Result {
         let fail = |reason| Err(InferError::new(self.name(), reason));
         let [x, y] = match self {
+            Self::Fma => return fma(e, exactly(self.name(), operands)?),
             Self::MultiplyHigh => exactly(self.name(), operands)?,
             Self::Exp2 | Self::Log2 => [exactly::<1>(self.name(), operands)?[0]; 2],
         };
@@ -66,6 +70,28 @@ fn multiply_high(e: &mut Emitter<'_>, ty: ElementType, x: InstrId, y: InstrId) -
     let second_high = e.binary_scalar(shift, second, 32)?;
     let highest = multiply_add(e, x_high, y_high, first_high)?;
     e.binary(Add, highest, second_high)
+}
+
+fn fma(e: &mut Emitter<'_>, operands: [InstrId; 3]) -> Result {
+    let [a, b, c] = operands;
+    let shape = e.array(a)?;
+    let ty = shape.element_type();
+    if !ty.is_float() || ty.bit_width() >= 32 || e.array(b)? != shape || e.array(c)? != shape {
+        return e.add(Op::fma(), &operands);
+    }
+    let mut widen = |x| e.convert(x, ElementType::F64);
+    let (a, b, c) = (widen(a)?, widen(b)?, widen(c)?);
+    // The product is exact. An addend too small for the sum to hold can still break a tie, so it is
+    // raised until the sum holds it. The cap keeps it finite beside an infinite product.
+    let product = e.binary(Multiply, a, b)?;
+    let size = e.unary(UnaryOp::Abs, product)?;
+    let size = e.binary_scalar(Minimum, size, 1e200)?;
+    let least = e.binary_scalar(Multiply, size, 2f64.powi(-30))?;
+    let (sign, magnitude) = (e.unary(UnaryOp::Sign, c)?, e.unary(UnaryOp::Abs, c)?);
+    let magnitude = e.binary(Maximum, magnitude, least)?;
+    let addend = e.binary(Multiply, sign, magnitude)?;
+    let sum = e.binary(Add, product, addend)?;
+    e.convert(sum, ty)
 }
 
 fn exp2(e: &mut Emitter<'_>, x: InstrId) -> Result {

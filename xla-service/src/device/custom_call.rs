@@ -1,5 +1,6 @@
 //! Rust functions that programs can call by name.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fmt;
@@ -10,7 +11,7 @@ use xla_hlo::{ArrayShape, Literal, Shape};
 use xla_literal::NativeType;
 
 use crate::error::catch_panic;
-use crate::{Error, Result};
+use crate::{Error, ExecuteOptions, Result, Runtime};
 
 /// The custom calls of one device.
 #[derive(Debug, Default)]
@@ -32,6 +33,7 @@ pub struct CustomCallFrame<'a, 'r> {
     operands: &'a [(&'a ArrayShape, &'a [u8])],
     results: &'a mut [(&'r ArrayShape, &'r mut [u8])],
     config: &'a [u8],
+    options: &'a ExecuteOptions,
 }
 
 impl CustomCalls {
@@ -68,9 +70,30 @@ impl CustomCallHandler {
         results: &mut [(&'r ArrayShape, &'r mut [u8])],
         config: &[u8],
     ) -> Result<()> {
+        self.call_with(&ExecuteOptions::default(), operands, results, config)
+    }
+
+    /// [`call`](Self::call) as part of a run, whose [context](CustomCallFrame::context) the function sees.
+    pub fn call_in<'r>(
+        &self,
+        runtime: &Runtime<'_>,
+        operands: &[(&ArrayShape, &[u8])],
+        results: &mut [(&'r ArrayShape, &'r mut [u8])],
+        config: &[u8],
+    ) -> Result<()> {
+        self.call_with(runtime.options(), operands, results, config)
+    }
+
+    fn call_with<'r>(
+        &self,
+        options: &ExecuteOptions,
+        operands: &[(&ArrayShape, &[u8])],
+        results: &mut [(&'r ArrayShape, &'r mut [u8])],
+        config: &[u8],
+    ) -> Result<()> {
         let Handler { description, function } = &*self.0;
         results.iter_mut().for_each(|(_, bytes)| bytes.fill(0));
-        let mut frame = CustomCallFrame { operands, results, config };
+        let mut frame = CustomCallFrame { operands, results, config, options };
         catch_panic(description, || {
             function(&mut frame).map_err(|error| error.context(description))
         })
@@ -78,6 +101,7 @@ impl CustomCallHandler {
 
     pub(crate) fn call_on_literals(
         &self,
+        runtime: &Runtime<'_>,
         operands: &[Literal],
         shape: &Shape,
         config: &[u8],
@@ -92,7 +116,7 @@ impl CustomCallHandler {
             .iter()
             .zip(&mut outputs)
             .map(|(&array, output)| Ok((array, output.bytes_mut()?)));
-        self.call(&operands, &mut results.collect::<Result<Vec<_>>>()?, config)?;
+        self.call_in(runtime, &operands, &mut results.collect::<Result<Vec<_>>>()?, config)?;
         Ok(Literal::from_arrays(shape, outputs)?)
     }
 }
@@ -136,6 +160,11 @@ impl<'a> CustomCallFrame<'a, '_> {
     /// The instruction's `backend_config`.
     pub fn config(&self) -> &'a [u8] {
         self.config
+    }
+
+    /// What the run was given by [`ExecuteOptions::with_context`], if it is a `T`.
+    pub fn context<T: Any>(&self) -> Option<&'a T> {
+        self.options.context()
     }
 }
 

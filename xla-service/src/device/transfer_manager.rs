@@ -367,6 +367,10 @@ impl TransferManager {
         }
     }
 
+    pub(crate) fn can_address(&self, memory: &DeviceMemory) -> bool {
+        self.0.copy_engine.can_address(memory)
+    }
+
     pub(crate) fn device(&self) -> DeviceId {
         self.0.device
     }

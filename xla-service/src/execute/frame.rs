@@ -84,6 +84,10 @@ impl<'a> Runtime<'a> {
         Self { transfers, options }
     }
 
+    pub(crate) fn options(&self) -> &'a ExecuteOptions {
+        self.options
+    }
+
     /// Where scratch memory comes from.
     pub fn allocator(&self) -> &'a dyn Allocator {
         self.transfers.allocator()

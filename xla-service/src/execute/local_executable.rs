@@ -13,21 +13,21 @@ use crate::error::catch_panic;
 use crate::memory::Leaves;
 use crate::{
     Argument, Buffer, DeviceMemory, Error, ErrorKind, Executable, ExecuteOptions, Result,
-    ScopedShapedBuffer, Stage, StepInfo, Stream, TransferManager,
+    ScopedShapedBuffer, Stage, StepInfo, TransferManager,
 };
 
 /// A compiled module that takes and returns device buffers. Clones share the code.
 #[derive(Clone)]
-pub struct LocalExecutable(Arc<Inner>);
+pub struct LocalExecutable(pub(super) Arc<Inner>);
 
-struct Inner {
+pub(super) struct Inner {
     executable: Box<dyn Executable>,
-    transfers: TransferManager,
-    signature: Signature,
+    pub transfers: TransferManager,
+    pub signature: Signature,
     optimized: Module,
     passes: Vec<&'static str>,
     arguments: Vec<ArgumentLeaf>,
-    results: Vec<ResultLeaf>,
+    pub results: Vec<ResultLeaf>,
     /// The module draws random numbers, so expansion gave it a last parameter for the seed.
     takes_seed: bool,
 }
@@ -123,63 +123,6 @@ impl LocalExecutable {
         self.run_when_ready(&mut arguments.into_iter().collect::<SmallVec<[_; 8]>>(), options)
     }
 
-    /// Queues a run, and returns its result at once. A failure shows in the result's ready event,
-    /// and in whatever reads the result.
-    pub fn run_async<'a>(
-        &self,
-        stream: &Stream,
-        arguments: impl IntoIterator<Item = Argument<'a, ScopedShapedBuffer>>,
-        options: &ExecuteOptions,
-    ) -> Result<ScopedShapedBuffer> {
-        let own = |argument: Argument<'_, ScopedShapedBuffer>| match argument {
-            Argument::Borrowed(value) => (Some(value.clone()), None),
-            Argument::Donated(value) => (None, Some(value)),
-        };
-        let arguments: Vec<_> = arguments.into_iter().collect();
-        self.check(&arguments)?;
-        let views: Vec<_> = arguments.iter().map(|argument| argument.value().view()).collect();
-        let writes = stream.wait_for_writes(&views);
-        let (borrowed, donated): (Vec<_>, Vec<_>) = arguments.into_iter().map(own).unzip();
-
-        let result = self.promised_result();
-        let (this, promise, options) = (self.clone(), result.clone(), options.clone());
-        let done = stream.enqueue(move || {
-            writes()?;
-            let pairs = borrowed.iter().zip(donated);
-            let arguments = pairs.filter_map(|(b, d)| {
-                b.as_ref().map(Argument::Borrowed).or(d.map(Argument::Donated))
-            });
-            let mut arguments: Vec<_> = arguments.collect();
-            this.rearrange(&mut arguments)?;
-            let computed = this.run_admitted(&mut arguments, &options)?;
-            promise
-                .view()
-                .buffers()
-                .zip(computed.view().buffers())
-                .for_each(|(to, from)| to.fulfil(from));
-            Ok(())
-        });
-        result.view().buffers().for_each(|buffer| buffer.set_last_write(done.clone()));
-        Ok(result)
-    }
-
-    fn promised_result(&self) -> ScopedShapedBuffer {
-        let Inner { transfers, signature, results, .. } = &*self.0;
-        let tuples = signature
-            .result
-            .subshapes()
-            .into_iter()
-            .filter(|(_, shape)| shape.as_tuple().is_some());
-        ScopedShapedBuffer {
-            shape: signature.result.clone(),
-            device: transfers.device(),
-            leaves: results.iter().map(|leaf| Buffer::promised(leaf.extent.size)).collect(),
-            tables: tuples
-                .map(|(_, tuple)| Buffer::promised(transfers.byte_size_requirement(tuple)))
-                .collect(),
-        }
-    }
-
     /// Donated arguments are left without the memory that results have taken.
     #[inline]
     pub(crate) fn run_when_ready<T: HoldsBuffer>(
@@ -216,7 +159,7 @@ impl LocalExecutable {
             })
     }
 
-    fn check<T: HoldsBuffer>(&self, arguments: &[Argument<'_, T>]) -> Result<()> {
+    pub(super) fn check<T: HoldsBuffer>(&self, arguments: &[Argument<'_, T>]) -> Result<()> {
         let parameters = &self.0.signature.parameters;
         if arguments.len() != parameters.len() {
             let (name, wanted, given) = (&self.0.optimized.name, parameters.len(), arguments.len());
@@ -242,7 +185,10 @@ impl LocalExecutable {
     }
 
     /// Replaces each argument that is in another layout than its parameter's.
-    fn rearrange<T: HoldsBuffer>(&self, arguments: &mut [Argument<'_, T>]) -> Result<()> {
+    pub(super) fn rearrange<T: HoldsBuffer>(
+        &self,
+        arguments: &mut [Argument<'_, T>],
+    ) -> Result<()> {
         let Inner { transfers, signature, .. } = &*self.0;
         for (argument, parameter) in arguments.iter_mut().zip(&signature.parameters) {
             let value = argument.value().buffer()?;
@@ -276,7 +222,7 @@ impl LocalExecutable {
     }
 
     #[inline(always)]
-    fn memory_for<T: HoldsBuffer>(
+    pub(super) fn memory_for<T: HoldsBuffer>(
         &self,
         result: &ResultLeaf,
         arguments: &mut [Argument<'_, T>],
@@ -308,7 +254,7 @@ impl LocalExecutable {
     }
 
     #[inline]
-    fn call<T: HoldsBuffer>(
+    pub(super) fn call<T: HoldsBuffer>(
         &self,
         arguments: &[Argument<'_, T>],
         results: &mut [DeviceMemory],

@@ -3,11 +3,17 @@
 mod frame;
 mod interface;
 mod local_executable;
+mod queued;
+
+use std::any::Any;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 pub use frame::{Frame, Runtime};
 pub use interface::HostInterface;
 pub(crate) use local_executable::HoldsBuffer;
 pub use local_executable::LocalExecutable;
+pub use queued::ResultMemory;
 
 use crate::{CancelToken, Data};
 
@@ -45,9 +51,28 @@ pub struct ExecuteOptions {
     pub seed: u64,
     /// Stops a long loop or a blocked feed.
     pub cancel: Option<CancelToken>,
+    context: Option<Context>,
 }
 
+/// Only custom calls see it, and they run behind a guard against panics.
+#[derive(Clone, Debug)]
+struct Context(Arc<dyn Any + Send + Sync>);
+
+impl UnwindSafe for Context {}
+impl RefUnwindSafe for Context {}
+
 impl ExecuteOptions {
+    /// Gives the run's custom calls a value, as [`CustomCallFrame::context`](crate::CustomCallFrame::context).
+    /// It does not reach another process.
+    #[must_use]
+    pub fn with_context(self, context: impl Any + Send + Sync) -> Self {
+        Self { context: Some(Context(Arc::new(context))), ..self }
+    }
+
+    pub(crate) fn context<T: Any>(&self) -> Option<&T> {
+        self.context.as_ref()?.0.downcast_ref()
+    }
+
     /// Sets [`seed`](Self::seed).
     #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {

@@ -10,8 +10,8 @@ use crate::ir::{Argument, MAX_NESTING, Operation, Region, Result, ValueId, short
 
 pub(crate) const MAGIC: &[u8] = b"ML\xefR";
 
-/// The newest version of StableHLO whose bytecode can be read. Every older one can be too.
-pub const NEWEST_VERSION: [u32; 3] = [1, 20, 0];
+/// The newest version of StableHLO that is known. Every older one can be read, and a newer one as far as its ops are known.
+pub const NEWEST_VERSION: [u32; 3] = [1, 27, 0];
 
 const NOT_PORTABLE: &str = "this bytecode is not portable; write it with serialize_portable_artifact or jax.export, \
     or save the module as text";
@@ -93,20 +93,9 @@ fn header(file: &mut Reader<'_>) -> Result<usize> {
             since::NEWEST
         )));
     }
-    let producer = file.take(file.rest.iter().take_while(|&&byte| byte != 0).count())?;
+    // The producer's name and version. Each op has a version of its own.
+    file.take(file.rest.iter().take_while(|&&byte| byte != 0).count())?;
     file.byte()?;
-    if let Some(release) = String::from_utf8_lossy(producer.rest).strip_prefix("StableHLO_v") {
-        let numbers: Vec<u32> =
-            release.split('.').map_while(|number| number.parse().ok()).collect();
-        // A patch release adds nothing.
-        if numbers.iter().take(2).gt(&NEWEST_VERSION[..2]) {
-            let [major, minor, _] = NEWEST_VERSION;
-            let newest = format!("{major}.{minor}, the newest that can be read");
-            return Err(producer.fail(format!(
-                "StableHLO {release:.20} is newer than {newest}; export for an older version"
-            )));
-        }
-    }
     Ok(version)
 }
 

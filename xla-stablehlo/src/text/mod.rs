@@ -22,18 +22,7 @@ use crate::ir::{
 
 /// The top-level operations of `text`.
 pub(crate) fn parse(text: &str) -> Result<Vec<Operation>> {
-    let mut parser = Parser {
-        cursor: Cursor::new(text, 0),
-        aliases: find_aliases(text),
-        attribute_aliases: FxHashMap::default(),
-        type_aliases: FxHashMap::default(),
-        location_aliases: FxHashMap::default(),
-        resources: None,
-        values: FxHashMap::default(),
-        shadowed: Vec::new(),
-        value_count: 0,
-        depth: 0,
-    };
+    let mut parser = Parser::new(text);
     let mut operations = Vec::new();
     while let Some(next) = parser.cursor.peek() {
         if matches!(next, '#' | '!') {
@@ -45,6 +34,13 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Operation>> {
         }
     }
     Ok(operations)
+}
+
+/// The attribute that is the whole of `text`.
+pub(crate) fn parse_attribute(text: &str) -> Result<Attribute> {
+    let mut parser = Parser::new(text);
+    let attribute = parser.attribute()?;
+    parser.cursor.peek().map_or(Ok(attribute), |_| Err(parser.cursor.expected("the end")))
 }
 
 pub(crate) fn starts_as_mlir(text: &str) -> bool {
@@ -96,6 +92,21 @@ struct Declared<'a> {
 }
 
 impl<'a> Parser<'a> {
+    fn new(text: &'a str) -> Self {
+        Self {
+            cursor: Cursor::new(text, 0),
+            aliases: find_aliases(text),
+            attribute_aliases: FxHashMap::default(),
+            type_aliases: FxHashMap::default(),
+            location_aliases: FxHashMap::default(),
+            resources: None,
+            values: FxHashMap::default(),
+            shadowed: Vec::new(),
+            value_count: 0,
+            depth: 0,
+        }
+    }
+
     /// Bounds recursion.
     fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth == MAX_NESTING {
@@ -285,19 +296,20 @@ impl<'a> Parser<'a> {
         op.attributes.insert("arg_attrs", Attribute::list(attributes));
         if self.cursor.eat("->") {
             let result = |parser: &mut Self| {
-                let ty = parser.value_type()?;
+                let _ = parser.value_type()?;
+                let mut attributes = Dictionary::default();
                 if parser.cursor.at("{") {
-                    parser.entries("{", "}", &mut Dictionary::default()).map(|()| ty)
-                } else {
-                    Ok(ty)
+                    parser.entries("{", "}", &mut attributes)?;
                 }
+                Ok(Attribute::Dictionary(Arc::new(attributes)))
             };
-            let types = if self.cursor.at("(") {
+            let results = if self.cursor.at("(") {
                 self.list("(", ")", result)?
             } else {
-                vec![self.value_type()?]
+                self.value_type().map(|_| vec![Attribute::Absent])?
             };
-            op.attributes.insert("result_count", Attribute::integer(types.len() as i64));
+            op.attributes.insert("result_count", Attribute::integer(results.len() as i64));
+            op.attributes.insert("res_attrs", Attribute::list(results));
         }
         if self.cursor.eat_word("attributes") {
             self.optional_attributes(op)?;

@@ -32,6 +32,9 @@ impl Site<'_, '_> {
             "mhlo.erf" => self.unary(UnaryOp::Erf),
             "mhlo.tan" => self.unary(UnaryOp::Tan),
             "mhlo.mulhi" => Ok(vec![self.apply_read(ReadOp::Function(Function::MultiplyHigh))?]),
+            // Kernels of jaxlib's, which an exported program would lack. As formulas they fuse, too.
+            "cpu_lgamma_ffi" => self.special_function("lgamma"),
+            "cpu_digamma_ffi" => self.special_function("digamma"),
             "ApproxTopK" => self.approximate_top_k(),
             "Sharding"
             | "SPMDFullToShardShape"
@@ -44,6 +47,11 @@ impl Site<'_, '_> {
 
     fn unary(&mut self, op: UnaryOp) -> Result<Vec<InstrId>> {
         Ok(vec![self.apply(Op::Unary(op))?])
+    }
+
+    fn special_function(&mut self, name: &'static str) -> Result<Vec<InstrId>> {
+        let callee = self.decomposition(name)?;
+        Ok(vec![self.apply(Op::Call(callee))?])
     }
 
     pub(super) fn top_k(&mut self) -> Result<Vec<InstrId>> {

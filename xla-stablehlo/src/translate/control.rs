@@ -176,7 +176,12 @@ impl<'p> Site<'_, 'p> {
                 }
             }
             "map" => Op::Map(first),
-            "all_reduce" => self.collective(Collective::AllReduce { reducer: first })?,
+            "collective_reduce" if op.get_or("has_dynamic_root", false, Attribute::as_bool)? => {
+                return Err(self.fail("`has_dynamic_root` is not supported"));
+            }
+            "all_reduce" | "collective_reduce" => {
+                self.collective(Collective::AllReduce { reducer: first })?
+            }
             _ => self.collective(Collective::ReduceScatter {
                 dimension: op.get("scatter_dimension", Attribute::as_size)?,
                 reducer: first,

@@ -68,7 +68,7 @@ impl<'p> Site<'_, 'p> {
         self.apply(hlo)
     }
 
-    fn decomposition(&mut self, name: &'p str) -> Result<xla_hlo::ComputationId> {
+    pub(super) fn decomposition(&mut self, name: &'p str) -> Result<xla_hlo::ComputationId> {
         let unknown = || {
             self.op.fail(format!(
                 "operation {}{} is not supported",
@@ -77,7 +77,7 @@ impl<'p> Site<'_, 'p> {
             ))
         };
         let function = chlo::Function::named(name)
-            .filter(|_| self.op.name.starts_with("chlo."))
+            .filter(|_| self.op.name.starts_with("chlo.") || self.op.name == "custom_call")
             .ok_or_else(unknown)?;
         let key = (
             name,

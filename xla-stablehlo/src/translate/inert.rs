@@ -38,6 +38,7 @@ fn of_op(op: &str) -> &'static str {
         | "all_to_all"
         | "collective_broadcast"
         | "collective_permute"
+        | "collective_reduce"
         | "reduce_scatter" => "channel_handle concat_dimension split_count use_global_device_ids",
         _ => "",
     }

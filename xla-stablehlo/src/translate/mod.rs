@@ -17,6 +17,7 @@ use xla_hlo::{
     Metadata, Module, Op, Shape, ShapeIndex,
 };
 
+use crate::Program;
 use crate::attribute::Attribute;
 use crate::ir::{Failure, Operation, Region, Result, Type, ValueId};
 
@@ -29,8 +30,8 @@ pub(crate) enum Form {
     Bytecode,
 }
 
-/// The module that the top-level `operations` describe: one `module`, or bare functions.
-pub(crate) fn module(operations: &[Operation], form: Form) -> Result<Module> {
+/// The program that the top-level `operations` describe: one `module`, or bare functions.
+pub(crate) fn program(operations: &[Operation], form: Form) -> Result<Program> {
     let (mut name, mut body) = ("module", operations);
     if let [module] = operations
         && module.name == "module"
@@ -79,7 +80,8 @@ pub(crate) fn module(operations: &[Operation], form: Form) -> Result<Module> {
     let mut module = translator.module;
     module.input_output_alias = donations(main, module.entry());
     xla_hlo::verify(&module).map_err(|error| main.fail(error))?;
-    lower_bounded_sizes(module, Some(&result)).map_err(|error| main.fail(error))
+    let module = lower_bounded_sizes(module, Some(&result)).map_err(|error| main.fail(error))?;
+    Ok(Program::new(module, main))
 }
 
 /// Pairs each donated argument with the result that JAX chose for it, or else with a free one of its size.
@@ -419,7 +421,7 @@ impl<'p> Site<'_, 'p> {
             | "unrealized_conversion_cast" => Ok(self.operands.clone()),
             "sdy.sharding_group" => Ok(Vec::new()),
             "reduce" | "reduce_window" | "scatter" | "select_and_scatter" | "sort" | "map"
-            | "all_reduce" | "reduce_scatter" => self.on_elements(),
+            | "all_reduce" | "collective_reduce" | "reduce_scatter" => self.on_elements(),
             _ => self.without_regions(),
         }
     }

@@ -102,6 +102,10 @@ impl Site<'_, '_> {
                 }))
             }
             "dot" | "dot_general" => {
+                let mut extensions = ["block_scaling_config", "sparsity_config"].into_iter();
+                if let Some(key) = extensions.find(|key| op.find(key).is_some()) {
+                    return Err(self.fail(format!("`{key}` is not supported")));
+                }
                 let last = self.array(self.operand(0)?)?.rank().saturating_sub(1);
                 let contracting = |key, plain| {
                     if op.name == "dot" {

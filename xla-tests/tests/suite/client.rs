@@ -185,6 +185,30 @@ fn queued_runs_chain_and_pass_failures_on() {
     }
 }
 
+#[test]
+fn a_queued_run_fills_the_memory_that_it_was_given_and_shows_its_calls_the_context() {
+    for client in Fixture::local().clients() {
+        let read_context = |call: &mut xla_service::CustomCallFrame<'_, '_>| {
+            call.result::<i32>(0)?[0] = call.context::<i32>().copied().unwrap_or(-1);
+            Ok(())
+        };
+        client.device().unwrap().custom_calls().register("context", read_context).unwrap();
+        let program =
+            compile(client, r#"ROOT x = s32[] custom-call(), custom_call_target="context""#);
+        let local = program.as_local().unwrap();
+        let options = ExecuteOptions::default();
+        for (options, expected) in
+            [(options.clone().with_context(7), 7), (options.with_context("other"), -1)]
+        {
+            let memory = local.allocate_result().unwrap();
+            let address = memory.address(0);
+            let result = local.run_async_into(&Stream::new(), [], memory, &options).unwrap();
+            assert_eq!(Some(result.leaves()[0].address()), address);
+            assert_eq!(client.transfer_to_client(&result.into()), Ok(Literal::scalar(expected)));
+        }
+    }
+}
+
 /// Adds up what it is fed, and feeds out each total, until the total is negative.
 const RUNNING_TOTAL: &str = "
     more { s = (s32[], token[]) parameter(0)  n = get-tuple-element(s), index=0  z = s32[] constant(0)  ROOT c = compare(n, z), direction=GE }

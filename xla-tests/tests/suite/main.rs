@@ -8,6 +8,7 @@ mod convert;
 mod debug_options;
 mod expanded;
 mod float_mode;
+mod fma;
 mod other_device;
 #[cfg(target_os = "linux")]
 mod out_of_memory;

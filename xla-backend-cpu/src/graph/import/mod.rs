@@ -146,7 +146,7 @@ impl Importer<'_> {
             Op::Conditional(branches) => return self.conditional(branches, operands, &instr.shape),
             Op::Infeed(shape) => Routine::Infeed(shape.clone()),
             Op::Outfeed => Routine::Outfeed(self.shape_of(&operands[0])?),
-            Op::CustomCall(call) => {
+            Op::CustomCall(call) if !instr.op.is_fma() => {
                 // A function that the user registered goes before ours.
                 if self.compilation.custom_call(&call.target).is_err()
                     && let Some(results) =
@@ -218,6 +218,7 @@ impl Importer<'_> {
             &Op::ReducePrecision { exponent_bits, mantissa_bits } => {
                 Kind::Element(ElementOp::ReducePrecision { exponent_bits, mantissa_bits })
             }
+            op if op.is_fma() => Kind::Element(ElementOp::MulAdd),
             Op::Select => return Ok(Some(self.element(ElementOp::Select, operands, shape))),
             Op::Clamp => {
                 let raised = self.element(

@@ -68,7 +68,7 @@ impl<'s, 'e> Site<'s, 'e> {
     fn by_rule(&mut self) -> Lowered {
         let op = self.op.clone();
         match &op {
-            Op::CustomCall(call) => self.marker(call),
+            Op::CustomCall(call) if !op.is_fma() => self.marker(call),
             Op::GetDimensionSize(dimension) => {
                 Ok((self.size(&self.operands[0].clone(), *dimension)?, Sizes::new()))
             }

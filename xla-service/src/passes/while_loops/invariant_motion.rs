@@ -70,7 +70,8 @@ fn worth_hoisting(body: &Computation, effects: Option<&Effects>) -> Vec<bool> {
             (Some(index), _) => bytes.filter(|_| is_invariant(body, index)),
             (_, Op::Constant(_)) => bytes,
             // These may be endless, or fail, in a loop that would not have run at all.
-            (_, Op::While { .. } | Op::Call(_) | Op::Conditional(_) | Op::CustomCall(_)) => None,
+            (_, Op::While { .. } | Op::Call(_) | Op::Conditional(_)) => None,
+            (_, op @ Op::CustomCall(_)) if !op.is_fma() => None,
             (_, Op::Parameter { .. } | Op::OptimizationBarrier) => None,
             (_, op) if effects.is_some_and(|effects| effects.in_op(op)) => None,
             _ => instr
