@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -15,6 +17,8 @@ from packaging.tags import platform_tags
 # Where an sdist keeps the workspace, which in a checkout is the folder above.
 WORKSPACE = "rust"
 LIBRARY = "python/jax_xlars/plugin.so"
+# The minor version of the oldest that Rust supports.
+OLDEST_GLIBC = 17
 
 
 class CargoHook(BuildHookInterface):
@@ -30,7 +34,13 @@ class CargoHook(BuildHookInterface):
         shutil.copy(build_library(workspace / "xla-pjrt"), root / LIBRARY)
         build_data["artifacts"].append(f"/{LIBRARY}")
         # The library uses nothing of Python's, so one wheel serves every version.
-        build_data.update(pure_python=False, tag=f"py3-none-{next(platform_tags())}")
+        build_data.update(pure_python=False, tag=f"py3-none-{platform_tag(root / LIBRARY)}")
+
+
+def platform_tag(library: Path) -> str:
+    """With glibc, the tag of the oldest one that has every symbol that the library needs."""
+    minors = [int(minor) for minor in re.findall(rb"\0GLIBC_2\.(\d+)", library.read_bytes())]
+    return f"manylinux_2_{max(*minors, OLDEST_GLIBC)}_{platform.machine()}" if minors else next(platform_tags())
 
 
 def sources(workspace: Path) -> list[Path]:

@@ -1,14 +1,17 @@
-//! The client, its one device and its one memory, which every PJRT client of the process shares.
+//! The client and its one device, which every PJRT client of the process shares.
 
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::Mutex;
 use xla_service::{Client, Device, Error, ErrorKind, Result};
 
-use crate::abi::{CALLBACK_TARGET, NamedValue, Out, OutSlice, Query, call_host};
+use crate::abi::{
+    CALLBACK_TARGET, InSlice, NamedValue, Out, OutSlice, OwnedBytes, Query, call_host,
+};
+use crate::queue;
 
-const PLATFORM: &str = "xlars";
-pub(crate) const MEMORY_KIND: &str = "device";
+/// Whether the plugin stands in for XLA's CPU backend, under its name.
+static IS_CPU: AtomicBool = AtomicBool::new(false);
 
 pub(crate) static CLIENT: LazyLock<Client> = LazyLock::new(|| {
     let client = xla_backend_cpu::client();
@@ -30,43 +33,6 @@ pub(crate) struct DeviceHandle(#[expect(dead_code)] u8);
 static DEVICE: DeviceHandle = DeviceHandle(0);
 static DEVICES: [&DeviceHandle; 1] = [&DEVICE];
 
-/// A `PJRT_Memory`. Newer callers hang data of their own on it, through the table at its start.
-#[repr(C)]
-pub(crate) struct Memory {
-    methods: &'static MemoryMethods,
-}
-
-#[repr(C)]
-struct MemoryMethods {
-    struct_size: usize,
-    extension_start: usize,
-    instance_size: usize,
-    get_user_data: extern "C" fn(&Memory, usize) -> usize,
-    set_user_data: extern "C" fn(&Memory, usize, usize, usize),
-}
-
-/// The memory is never destroyed, so neither is its data.
-static USER_DATA: Mutex<Vec<(usize, usize)>> = Mutex::new(Vec::new());
-
-extern "C" fn get_user_data(_: &Memory, key: usize) -> usize {
-    USER_DATA.lock().iter().rfind(|(stored, _)| *stored == key).map_or(0, |&(_, data)| data)
-}
-
-extern "C" fn set_user_data(_: &Memory, key: usize, data: usize, _destructor: usize) {
-    USER_DATA.lock().push((key, data));
-}
-
-static MEMORY: Memory = Memory {
-    methods: &MemoryMethods {
-        struct_size: size_of::<MemoryMethods>(),
-        extension_start: 0,
-        instance_size: size_of::<Memory>(),
-        get_user_data,
-        set_user_data,
-    },
-};
-static MEMORIES: [&Memory; 1] = [&MEMORY];
-
 /// The caller writes its programs for the lower of this version and its own.
 pub(crate) fn plugin_attributes(answer: &mut Out<OutSlice<NamedValue>>) -> Result<()> {
     static VERSION: LazyLock<[i64; 3]> =
@@ -79,20 +45,37 @@ pub(crate) fn plugin_attributes(answer: &mut Out<OutSlice<NamedValue>>) -> Resul
 
 #[repr(C)]
 pub(crate) struct Create {
-    options_and_key_value_store: [usize; 6],
+    options: InSlice<NamedValue>,
+    key_value_store: [usize; 4],
     client: Out<&'static DeviceHandle>,
 }
 
 /// The real client starts on first use, so a plugin that is installed but not chosen costs nothing.
 pub(crate) fn create(arguments: &mut Create) -> Result<()> {
+    let option =
+        |name: &str| arguments.options.get().iter().find(|option| option.name() == name.as_bytes());
+    if let Some(count @ 2..) = option("num_nodes").and_then(NamedValue::as_integer) {
+        return Err(Error::unimplemented(format_args!(
+            "xlars runs in one process, not in {count}"
+        )));
+    }
+    IS_CPU.store(
+        option("platform_name").and_then(NamedValue::as_string) == Some(b"cpu"),
+        Ordering::Relaxed,
+    );
+    queue::open(option("asynchronous").and_then(NamedValue::as_integer) != Some(0));
     arguments.client.set(&DEVICE);
     Ok(())
+}
+
+fn named(own: &'static str, as_cpu: &'static str) -> &'static str {
+    if IS_CPU.load(Ordering::Relaxed) { as_cpu } else { own }
 }
 
 type Ask<'a, Answer> = Query<'a, (), Answer>;
 
 pub(crate) fn name(query: &mut Ask<'_, OutSlice<u8>>) -> Result<()> {
-    query.reply(PLATFORM)
+    query.reply(named("xlars", "cpu"))
 }
 
 pub(crate) fn version(query: &mut Ask<'_, OutSlice<u8>>) -> Result<()> {
@@ -108,28 +91,16 @@ pub(crate) fn devices(query: &mut Ask<'_, OutSlice<&'static DeviceHandle>>) -> R
 }
 
 pub(crate) fn device_label(query: &mut Ask<'_, OutSlice<u8>>) -> Result<()> {
-    query.reply("xlars:0")
+    query.reply(named("xlars:0", "cpu:0"))
 }
 
 pub(crate) fn device_text(query: &mut Ask<'_, OutSlice<u8>>) -> Result<()> {
-    query.reply("XlarsDevice(id=0)")
+    query.reply(named("XlarsDevice(id=0)", "CpuDevice(id=0)"))
 }
 
 /// The count comes before the pointer here.
 pub(crate) fn description_attributes(query: &mut Ask<'_, [usize; 2]>) -> Result<()> {
     query.reply([0, 0])
-}
-
-pub(crate) fn memory(query: &mut Ask<'_, &'static Memory>) -> Result<()> {
-    query.reply(&MEMORY)
-}
-
-pub(crate) fn memories(query: &mut Ask<'_, OutSlice<&'static Memory>>) -> Result<()> {
-    query.reply(&MEMORIES[..])
-}
-
-pub(crate) fn memory_kind(query: &mut Ask<'_, OutSlice<u8>>) -> Result<()> {
-    query.reply(MEMORY_KIND)
 }
 
 #[repr(C)]
@@ -150,42 +121,24 @@ pub(crate) fn lookup_device(arguments: &mut LookupDevice<'_>) -> Result<()> {
     Ok(())
 }
 
-/// A list, with the object that owns it and a function to free that.
 #[repr(C)]
-pub(crate) struct OwnedList {
-    items: OutSlice<u8>,
-    owner: usize,
-    free: extern "C" fn(usize),
+pub(crate) struct AssignDevices<'a> {
+    client: &'a (),
+    replicas: i32,
+    partitions: i32,
+    room: usize,
+    first: Option<&'a mut Out<i32>>,
+}
+
+pub(crate) fn assign_devices(arguments: &mut AssignDevices<'_>) -> Result<()> {
+    match (arguments.replicas, arguments.partitions, arguments.room, &mut arguments.first) {
+        (1, 1, 1.., Some(first)) => first.set(0),
+        _ => return Err(Error::invalid_argument("xlars has one device")),
+    }
+    Ok(())
 }
 
 /// An empty list. The caller insists on a function to free it.
-pub(crate) fn nothing_to_free(query: &mut Ask<'_, OwnedList>) -> Result<()> {
-    extern "C" fn free(_: usize) {}
-    query.reply(OwnedList { items: "".into(), owner: 0, free })
-}
-
-#[repr(C)]
-pub(crate) struct MemoryStats {
-    bytes_in_use: i64,
-    optional: [OptionalCount; 10],
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-struct OptionalCount {
-    value: i64,
-    is_set: bool,
-}
-
-pub(crate) fn memory_stats(query: &mut Ask<'_, MemoryStats>) -> Result<()> {
-    const PEAK: usize = 0;
-    const LIMIT: usize = 3;
-    let stats = local_device().allocator().stats();
-    let mut optional = [OptionalCount::default(); 10];
-    optional[PEAK] = OptionalCount { value: stats.peak_bytes_in_use as i64, is_set: true };
-    optional[LIMIT] = OptionalCount {
-        value: stats.bytes_limit.unwrap_or(0) as i64,
-        is_set: stats.bytes_limit.is_some(),
-    };
-    query.reply(MemoryStats { bytes_in_use: stats.bytes_in_use as i64, optional })
+pub(crate) fn nothing_to_free(query: &mut Ask<'_, OwnedBytes>) -> Result<()> {
+    query.reply(Vec::new())
 }

@@ -1,34 +1,47 @@
-//! Compiling, and what can be asked of a compiled program.
+//! A compiled program, and what can be asked of it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use prost::Message;
 use xla_service::{
-    ArrayShape, ElementType, Error, LocalExecutable, Module, Program, Result, Shape,
+    ArrayShape, CompileOptions, ElementType, Error, LocalExecutable, Module, Result, Shape,
 };
 
-use crate::abi::{Destination, Header, HeldCallbacks, InSlice, NamedValue, Out, OutSlice, Query};
-use crate::client::{CLIENT, MEMORY_KIND};
+use crate::abi::{
+    Destination, Header, HeldCallbacks, NamedValue, Out, OutSlice, OwnedBytes, Query,
+};
+use crate::client::CLIENT;
+use crate::compile::Recipe;
 use crate::element_type;
+use crate::ffi::Sites;
+use crate::layout::Described;
+use crate::memory::{self, Memory};
+use crate::pace::Pace;
 
 /// Both a `PJRT_Executable` and a `PJRT_LoadedExecutable`.
 pub(crate) type Executable = Arc<Compiled>;
 
 pub(crate) struct Compiled {
-    pub program: Program,
+    pub recipe: Recipe,
+    pub local: LocalExecutable,
+    pub parameters: Arrays,
+    pub outputs: Arrays,
     /// For each parameter, whether a result takes over its memory.
     pub is_donated: Vec<bool>,
+    pub callbacks: HeldCallbacks,
+    pub ffi_sites: Option<Arc<Sites>>,
+    pub pace: Arc<Pace>,
     pub is_deleted: AtomicBool,
     pub costs: OnceLock<Vec<NamedValue>>,
-    /// The module as it was given, if optimising it added a parameter that the caller must not see.
-    given: Option<Module>,
     encoded: OnceLock<Vec<u8>>,
-    outputs: Outputs,
-    _callbacks: HeldCallbacks,
 }
 
-/// The lists that describe the outputs. The caller borrows them for as long as the executable lives.
-struct Outputs {
+/// The lists that describe the parameters or the outputs. The caller borrows them for as long as the executable lives.
+pub(crate) struct Arrays {
+    pub memories: Vec<&'static Memory>,
+    #[expect(clippy::vec_box, reason = "the caller takes a list of pointers")]
+    pub layouts: Vec<Box<Described>>,
     types: Vec<i32>,
     dims: Vec<i64>,
     ranks: Vec<usize>,
@@ -37,8 +50,41 @@ struct Outputs {
 }
 
 impl Compiled {
-    pub fn local(&self) -> &LocalExecutable {
-        self.program.as_local().expect("the CPU client is local")
+    pub fn new(recipe: Recipe, options: &CompileOptions) -> Result<Self> {
+        let ffi_sites = Sites::of(&recipe.module)?;
+        let program = CLIENT.compile_with(&recipe.module, options)?;
+        let local = program.as_local().expect("the CPU client is local").clone();
+        let (parameters, result) = (&local.signature().parameters, &local.signature().result);
+        let mut is_donated = vec![false; parameters.len()];
+        recipe
+            .module
+            .input_output_alias
+            .iter()
+            .for_each(|alias| is_donated[alias.parameter] = true);
+        let outputs = result.as_tuple().unwrap_or(std::slice::from_ref(result));
+        Ok(Self {
+            parameters: Arrays::new(parameters, &recipe.parameter_memories)?,
+            outputs: Arrays::new(outputs, &recipe.output_memories)?,
+            is_donated,
+            callbacks: HeldCallbacks::of(&recipe.module),
+            ffi_sites,
+            pace: Arc::new(Pace::of(local.optimized_module())),
+            is_deleted: false.into(),
+            costs: OnceLock::new(),
+            encoded: OnceLock::new(),
+            local,
+            recipe,
+        })
+    }
+
+    /// The optimised module, unless that has a parameter for a seed or shapes that stand for other layouts.
+    fn shown(&self) -> &Module {
+        let optimized = self.local.optimized_module();
+        if optimized.signature() == *self.local.signature() {
+            optimized
+        } else {
+            &self.recipe.module
+        }
     }
 }
 
@@ -47,83 +93,35 @@ pub(crate) fn token_stand_in() -> ArrayShape {
     ArrayShape::new(ElementType::Pred, &[0]).expect("an empty array is valid")
 }
 
-#[repr(C)]
-pub(crate) struct Compile<'a> {
-    client: &'a (),
-    program: &'a Source,
-    /// With one device there is nothing in them to obey. Passes are chosen with `XLA_FLAGS`.
-    options: InSlice<u8>,
-    executable: Out<Box<Executable>>,
-}
-
-#[repr(C)]
-struct Source {
-    header: Header,
-    code: InSlice<u8>,
-    format: InSlice<u8>,
-}
-
-pub(crate) fn compile(arguments: &mut Compile<'_>) -> Result<()> {
-    let code = arguments.program.code.get();
-    let mut module = match arguments.program.format.get() {
-        b"mlir" if xla_stablehlo::is_bytecode(code) => {
-            xla_stablehlo::read_bytecode(code).map_err(Error::invalid_argument)?
-        }
-        b"mlir" => xla_stablehlo::parse_text(&String::from_utf8_lossy(code))
-            .map_err(Error::invalid_argument)?,
-        b"hlo" => xla_proto::decode_module(code).map_err(Error::invalid_argument)?,
-        format => {
-            return Err(Error::unimplemented(format_args!(
-                "program format `{}` is not supported",
-                format.escape_ascii()
-            )));
-        }
-    };
-    module.entry_layout = None;
-    let program = CLIENT.compile(&module)?;
-
-    let mut is_donated = vec![false; program.signature().parameters.len()];
-    module.input_output_alias.iter().for_each(|alias| is_donated[alias.parameter] = true);
-    let has_seed = program.as_local().is_some_and(|local| {
-        local.optimized_module().entry().parameters().len() != is_donated.len()
-    });
-    let outputs = Outputs::new(&program.signature().result)?;
-    let compiled = Compiled {
-        _callbacks: HeldCallbacks::of(&module),
-        program,
-        is_donated,
-        is_deleted: false.into(),
-        costs: OnceLock::new(),
-        given: has_seed.then_some(module),
-        encoded: OnceLock::new(),
-        outputs,
-    };
-    arguments.executable.set(Box::new(Arc::new(compiled)));
-    Ok(())
-}
-
-impl Outputs {
-    fn new(result: &Shape) -> Result<Self> {
+impl Arrays {
+    fn new(shapes: &[Shape], memories: &[&'static Memory]) -> Result<Self> {
         let array = |shape: &Shape| match shape {
             Shape::Array(array) => Ok(array.clone()),
             Shape::Token => Ok(token_stand_in()),
-            Shape::Tuple(_) => Err(Error::unimplemented(format_args!(
-                "the result {result} has a tuple inside a tuple"
-            ))),
+            Shape::Tuple(_) => {
+                Err(Error::unimplemented(format_args!("a buffer cannot hold the tuple {shape}")))
+            }
         };
-        let arrays = result
-            .as_tuple()
-            .unwrap_or(std::slice::from_ref(result))
-            .iter()
-            .map(array)
-            .collect::<Result<Vec<_>>>()?;
+        let arrays = shapes.iter().map(array).collect::<Result<Vec<_>>>()?;
+        let mut memories = memories.to_vec();
+        memories.resize(arrays.len(), &memory::DEFAULT);
         Ok(Self {
+            layouts: arrays.iter().map(|array| Box::new(array.layout())).collect(),
             types: arrays.iter().map(|array| element_type::to_code(array.element_type())).collect(),
             dims: arrays.iter().flat_map(ArrayShape::dims).map(|&size| size as i64).collect(),
             ranks: arrays.iter().map(ArrayShape::rank).collect(),
-            memory_kinds: vec![MEMORY_KIND.as_ptr().expose_provenance(); arrays.len()],
-            memory_kind_lens: vec![MEMORY_KIND.len(); arrays.len()],
+            memory_kinds: memories
+                .iter()
+                .map(|memory| memory.kind.as_ptr().expose_provenance())
+                .collect(),
+            memory_kind_lens: memories.iter().map(|memory| memory.kind.len()).collect(),
+            memories,
         })
+    }
+
+    fn memory_kinds(&self) -> ForEachArray<usize> {
+        let (kinds, lens) = (&self.memory_kinds, &self.memory_kind_lens);
+        ForEachArray { count: kinds.len(), items: kinds.as_ptr(), lens: lens.as_ptr() }
     }
 }
 
@@ -134,7 +132,7 @@ pub(crate) fn share(query: &mut Ask<'_, Box<Executable>>) -> Result<()> {
 }
 
 pub(crate) fn name(query: &mut Ask<'_, OutSlice<u8>>) -> Result<()> {
-    query.reply(&*query.subject.local().optimized_module().name)
+    query.reply(&*query.subject.local.optimized_module().name)
 }
 
 /// The number of replicas, and of partitions.
@@ -165,26 +163,29 @@ pub(crate) fn output_types(query: &mut Ask<'_, OutSlice<i32>>) -> Result<()> {
     query.reply(&query.subject.outputs.types[..])
 }
 
-/// For each output, some items and how many they are.
+/// For each parameter or output, some items and how many they are.
 #[repr(C)]
-pub(crate) struct ForEachOutput<T> {
+pub(crate) struct ForEachArray<T> {
     count: usize,
     items: *const T,
     lens: *const usize,
 }
 
-pub(crate) fn output_dimensions(query: &mut Ask<'_, ForEachOutput<i64>>) -> Result<()> {
-    let Outputs { dims, ranks, .. } = &query.subject.outputs;
-    query.reply(ForEachOutput { count: ranks.len(), items: dims.as_ptr(), lens: ranks.as_ptr() })
+pub(crate) fn output_dimensions(query: &mut Ask<'_, ForEachArray<i64>>) -> Result<()> {
+    let Arrays { dims, ranks, .. } = &query.subject.outputs;
+    query.reply(ForEachArray { count: ranks.len(), items: dims.as_ptr(), lens: ranks.as_ptr() })
 }
 
-pub(crate) fn output_memory_kinds(query: &mut Ask<'_, ForEachOutput<usize>>) -> Result<()> {
-    let Outputs { memory_kinds, memory_kind_lens, .. } = &query.subject.outputs;
-    query.reply(ForEachOutput {
-        count: memory_kinds.len(),
-        items: memory_kinds.as_ptr(),
-        lens: memory_kind_lens.as_ptr(),
-    })
+pub(crate) fn output_memory_kinds(query: &mut Ask<'_, ForEachArray<usize>>) -> Result<()> {
+    query.reply(query.subject.outputs.memory_kinds())
+}
+
+pub(crate) fn parameter_memory_kinds(query: &mut Ask<'_, ForEachArray<usize>>) -> Result<()> {
+    query.reply(query.subject.parameters.memory_kinds())
+}
+
+pub(crate) fn options(query: &mut Ask<'_, OwnedBytes>) -> Result<()> {
+    query.reply(query.subject.recipe.options.clone())
 }
 
 #[repr(C)]
@@ -202,35 +203,44 @@ struct ProgramOut {
 
 pub(crate) fn optimized_program(arguments: &mut OptimizedProgram<'_>) -> Result<()> {
     let compiled = arguments.executable;
-    let encoded = compiled.encoded.get_or_init(|| {
-        encode_with_config(compiled.given.as_ref().unwrap_or(compiled.local().optimized_module()))
-    });
+    let encoded = compiled.encoded.get_or_init(|| encode_with_config(compiled.shown()));
     arguments.program.format.set("hlo_with_config".into());
     arguments.program.code.offer(encoded.len(), || Ok(encoded))
 }
 
 /// An `HloModuleProtoWithConfig`, whose configuration has only what the caller cannot do without.
 fn encode_with_config(module: &Module) -> Vec<u8> {
-    const ONE_REPLICA_AND_PARTITION: &[u8] = &[4 << 3, 1, 5 << 3, 1];
-    let signature = module.signature();
-    let parameters = signature
-        .parameters
-        .iter()
-        .flat_map(|shape| [field(1, &xla_proto::encode_shape(shape)), field(3, b"p")]);
-    let program_shape: Vec<u8> = parameters
-        .chain([field(2, &xla_proto::encode_shape(&signature.result))])
-        .flatten()
-        .collect();
-    let config = [&field(1, &program_shape), ONE_REPLICA_AND_PARTITION].concat();
-    [field(1, &xla_proto::encode_module(module)), field(2, &config)].concat()
-}
-
-/// A length-delimited protobuf field.
-fn field(number: u8, contents: &[u8]) -> Vec<u8> {
-    let (mut bytes, mut len) = (vec![number << 3 | 2], contents.len());
-    while len >= 0x80 {
-        bytes.push(len as u8 | 0x80);
-        len >>= 7;
+    #[derive(Message)]
+    struct WithConfig {
+        #[prost(bytes, tag = "1")]
+        module: Vec<u8>,
+        #[prost(message, required, tag = "2")]
+        config: Config,
     }
-    [&bytes[..], &[len as u8], contents].concat()
+    #[derive(Message)]
+    struct Config {
+        #[prost(message, required, tag = "1")]
+        entry: ProgramShape,
+        #[prost(int64, tag = "4")]
+        replicas: i64,
+        #[prost(int64, tag = "5")]
+        partitions: i64,
+    }
+    #[derive(Message)]
+    struct ProgramShape {
+        #[prost(bytes, repeated, tag = "1")]
+        parameters: Vec<Vec<u8>>,
+        #[prost(bytes, tag = "2")]
+        result: Vec<u8>,
+        #[prost(string, repeated, tag = "3")]
+        parameter_names: Vec<String>,
+    }
+    let signature = module.signature();
+    let entry = ProgramShape {
+        parameters: signature.parameters.iter().map(xla_proto::encode_shape).collect(),
+        result: xla_proto::encode_shape(&signature.result),
+        parameter_names: vec!["p".into(); signature.parameters.len()],
+    };
+    let config = Config { entry, replicas: 1, partitions: 1 };
+    WithConfig { module: xla_proto::encode_module(module), config }.encode_to_vec()
 }

@@ -2,24 +2,36 @@
 //!
 //! ```text
 //! pip install ./xla-pjrt
-//! JAX_PLATFORMS=xlars python script.py
+//! python -m jax_xlars script.py
 //! ```
 //!
-//! The library exports `GetPjrtApi`, and one function of its own through which the Python package receives callbacks.
+//! The library exports `GetPjrtApi`, and a few functions of its own for the Python package, which start with `xlars_`.
 //!
 //! Invariants:
 //! - No panic crosses the boundary. It becomes an error, as any failure does.
-//! - Every call finishes its work before it returns, so every event is born ready. Any thread may call at any time.
+//! - A queued run that fails gives its error to its results and to those computed from them, and to nothing else.
+//! - A call that is refused leaves its arguments as they were. Any thread may call at any time.
 //! - All `unsafe` code is in the module `abi`. The other modules are safe functions over its argument types.
 //!
-//! There is one device, with one memory. Asynchronous transfers and serialised executables are left out on purpose.
+//! There is one device. Its kinds of memory are all the host's. Asynchronous transfers are left out on purpose.
 
 #[allow(unsafe_code)]
 mod abi;
 mod analysis;
 mod buffer;
 mod client;
+mod compile;
 mod element_type;
+mod event;
 mod executable;
 mod execute;
+mod ffi;
+mod layout;
+mod memory;
+mod pace;
+mod profiler;
+mod queue;
+mod serialize;
 mod status;
+mod transfer;
+mod watchdog;

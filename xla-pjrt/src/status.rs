@@ -1,8 +1,8 @@
-//! Errors and events.
+//! Errors.
 
 use xla_service::{Error, ErrorKind, Result};
 
-use crate::abi::{Out, OutSlice, Query, ReadyCallback};
+use crate::abi::{Out, OutSlice, Query};
 
 /// A `PJRT_Error`. Newer callers use the table at its start, and older ones the API's functions.
 #[repr(C)]
@@ -29,6 +29,9 @@ impl Status {
             start.set(status.error.message().as_ptr());
             len.set(status.error.message().len());
         }
+        extern "C" fn code(status: &Status) -> i32 {
+            code_of(status.error.kind())
+        }
         extern "C" fn for_each_payload(_: &Status, _: usize, _: usize) {}
         static METHODS: Methods = Methods {
             struct_size: size_of::<Methods>(),
@@ -36,24 +39,34 @@ impl Status {
             extension_start: 0,
             destroy,
             message,
-            code: code_of,
+            code,
             for_each_payload,
         };
         Self { methods: &METHODS, error }
     }
 }
 
-extern "C" fn code_of(status: &Status) -> i32 {
-    match status.error.kind() {
-        ErrorKind::Cancelled => 1,
-        ErrorKind::InvalidArgument => 3,
-        ErrorKind::DeadlineExceeded => 4,
-        ErrorKind::NotFound => 5,
-        ErrorKind::ResourceExhausted => 8,
-        ErrorKind::FailedPrecondition => 9,
-        ErrorKind::Unimplemented => 12,
-        _ => 13,
-    }
+/// The numbers that PJRT, the FFI and gRPC share. Any other stands for an internal error.
+const CODES: [(ErrorKind, i32); 10] = [
+    (ErrorKind::Cancelled, 1),
+    (ErrorKind::InvalidArgument, 3),
+    (ErrorKind::DeadlineExceeded, 4),
+    (ErrorKind::NotFound, 5),
+    (ErrorKind::PermissionDenied, 7),
+    (ErrorKind::ResourceExhausted, 8),
+    (ErrorKind::FailedPrecondition, 9),
+    (ErrorKind::Unimplemented, 12),
+    (ErrorKind::Unavailable, 14),
+    (ErrorKind::Unauthenticated, 16),
+];
+
+pub(crate) fn code_of(kind: ErrorKind) -> i32 {
+    const INTERNAL: i32 = 13;
+    CODES.iter().find(|(known, _)| *known == kind).map_or(INTERNAL, |&(_, code)| code)
+}
+
+pub(crate) fn kind_of(code: i32) -> ErrorKind {
+    CODES.iter().find(|(_, known)| *known == code).map_or(ErrorKind::Internal, |&(kind, _)| kind)
 }
 
 pub(crate) fn message(query: &mut Query<'_, Status, OutSlice<u8>>) -> Result<()> {
@@ -61,19 +74,5 @@ pub(crate) fn message(query: &mut Query<'_, Status, OutSlice<u8>>) -> Result<()>
 }
 
 pub(crate) fn code(query: &mut Query<'_, Status, i32>) -> Result<()> {
-    query.reply(code_of(query.subject))
-}
-
-/// Something that has already happened. A failure is returned by the call that would have made its event.
-pub(crate) struct Event;
-
-#[repr(C)]
-pub(crate) struct OnReady<'a> {
-    event: &'a Event,
-    callback: ReadyCallback,
-}
-
-pub(crate) fn on_ready(arguments: &mut OnReady<'_>) -> Result<()> {
-    arguments.callback.succeed();
-    Ok(())
+    query.reply(code_of(query.subject.error.kind()))
 }

@@ -23,9 +23,11 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
   semver              Check the libraries' interfaces against the last release
   conformance [ARGS]  Compare results with XLA:CPU's; ARGS go to xla-tests/conformance/check.py
   bench [ARGS]        Time the workloads beside XLA:CPU; ARGS go to xla-tests/bench/compare.py
-  jax-plugin [ARGS]   Install the JAX plugin and test it; ARGS go to pytest
+  jax-plugin [ARGS]   Test the JAX plugin on the oldest JAX and the newest; ARGS go to pytest
   jax-tests DIR [FILES]
                       Run test files of the JAX checkout in DIR on the plugin
+  jax-libraries [JOBS]
+                      Check and time a job in NumPyro, Diffrax, Flax, Keras and others, beside XLA:CPU
   fuzz [ARGS]         Compare the CPU backend with the evaluator on random programs; try --help
   fuzz-parser hlo|mlir|mlirbc|pb|npy [ARGS]
                       Fuzz a parser for ten minutes; ARGS go to libFuzzer, which needs a C++ compiler
@@ -35,7 +37,8 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
   interop             Drive `xla serve` from grpcio, with XLA's own descriptors (downloads 175 MB)
 
 `test-all`, `fuzz` and plain `lint` need only Rust; `semver` needs git and a C compiler too, and
-`fuzz-parser` a C++ compiler. The rest make a Python environment under target/.
+`fuzz-parser` a C++ compiler. The rest make a Python environment under target/, from the
+interpreter that PYTHON names, or for the newest JAX from NEWEST_PYTHON's (3.12 or later).
 `conformance` records its cases on first use, unless it is given --cases DIR.";
 
 fn main() -> ExitCode {
@@ -55,6 +58,7 @@ fn main() -> ExitCode {
         ["bench", rest @ ..] => bench(rest),
         ["jax-plugin", rest @ ..] => jax::test_plugin(rest),
         ["jax-tests", rest @ ..] => jax::run_upstream_tests(rest),
+        ["jax-libraries", rest @ ..] => jax::run_libraries(rest),
         ["fuzz", rest @ ..] => {
             run(cargo("run --release --package xla-tests --bin fuzz --").args(rest))
         }

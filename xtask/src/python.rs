@@ -1,9 +1,9 @@
 //! The Python environment that the scripts and their linters run in.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::shell::{root, run, target_dir};
 
@@ -26,16 +26,45 @@ const SCRIPT_FOLDERS: &[&str] = &[
 
 /// The interpreter of the workspace's virtual environment, once `packages` are installed in it.
 pub fn with(packages: &[&str]) -> Result<PathBuf> {
-    let home = target_dir().join("venv");
+    let python = environment("venv", "PYTHON", "3.11")?;
+    run(pip(&python, "install").args(packages))?;
+    Ok(python)
+}
+
+/// The same for another environment, which has the newest release of each package.
+pub fn newest_with(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    const RECENT: &str = "import sys; sys.exit(sys.version_info < (3, 12))";
+    let home = format!("venv-{name}");
+    let python = environment(&home, "NEWEST_PYTHON", "3.12")?;
+    // On an older one, pip would quietly take an older JAX.
+    if run(Command::new(&python).args(["-c", RECENT])).is_err() {
+        std::fs::remove_dir_all(target_dir().join(home))?;
+        bail!("the newest JAX needs Python 3.12 or later; set NEWEST_PYTHON to choose one");
+    }
+    run(pip(&python, "install --upgrade").args(packages))?;
+    Ok(python)
+}
+
+/// `variable` may name the interpreter to make it from.
+fn environment(folder: &str, variable: &str, least_version: &str) -> Result<PathBuf> {
+    let home = target_dir().join(folder);
     let python = home.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
     if !python.exists() {
-        let system = std::env::var_os("PYTHON").unwrap_or_else(|| "python3".into());
-        run(Command::new(system).args(["-m", "venv"]).arg(&home))
-            .context("this command needs Python 3.11 or later; set PYTHON to choose one")?;
+        let system = std::env::var_os(variable).unwrap_or_else(|| "python3".into());
+        run(Command::new(system).args(["-m", "venv"]).arg(&home)).with_context(|| {
+            format!(
+                "this command needs Python {least_version} or later; set {variable} to choose one"
+            )
+        })?;
     }
-    let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"];
-    run(Command::new(&python).args(install).args(packages))?;
     Ok(python)
+}
+
+/// A pip command, from words that hold no spaces.
+pub fn pip(python: &Path, words: &str) -> Command {
+    let mut command = Command::new(python);
+    command.args(["-m", "pip", "--quiet", "--disable-pip-version-check"]).args(words.split(' '));
+    command
 }
 
 /// Runs ruff on all Python, and mypy on the scripts.

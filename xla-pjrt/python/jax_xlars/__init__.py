@@ -1,12 +1,14 @@
-"""Gives JAX the platform `xlars`. JAX calls `initialize` by itself; choose the platform with JAX_PLATFORMS=xlars."""
+"""Runs JAX on XLA in Rust. JAX calls `initialize` by itself, and the environment says what that does.
 
+With XLARS_AS_CPU=1, or under `python -m jax_xlars`, the plugin is JAX's backend `cpu`.
+With JAX_PLATFORMS=xlars it is the default, under its own name, and XLA's CPU backend stays beside it.
+"""
+
+import contextlib
+import ctypes
 import os
-import warnings
 
 PLATFORM = "xlars"
-
-# The lowerings and callbacks use private parts of JAX, which any release may change.
-KNOWN_JAX_VERSIONS = ("0.10.2",)
 
 
 def library_path() -> str:
@@ -15,27 +17,42 @@ def library_path() -> str:
 
 
 def initialize() -> None:
-    """Registers the platform, below the CPU in priority, so that JAX's default does not change."""
+    """Registers the platform. Unless it is asked for, JAX's default does not change."""
     import jax
-    from jax._src import xla_bridge
 
-    chosen = (jax.config.values["jax_platforms"] or "").split(",")
-    if PLATFORM in chosen:
-        if jax.__version__ not in KNOWN_JAX_VERSIONS:
-            warnings.warn(
-                f"jax_xlars was tested with JAX {', '.join(KNOWN_JAX_VERSIONS)}, but this is JAX {jax.__version__}. "
-                f"If anything fails, try `pip install jax=={KNOWN_JAX_VERSIONS[-1]}`.",
-                stacklevel=2,
-            )
-        # JAX hands a callback its arguments as arrays of its own CPU backend.
+    chosen = [name for name in (jax.config.values["jax_platforms"] or "").split(",") if name]
+    if _is_asked_to_be_cpu():
+        if PLATFORM in chosen:
+            jax.config.update("jax_platforms", ",".join(dict.fromkeys("cpu" if p == PLATFORM else p for p in chosen)))
+        try:
+            _register("cpu")
+        except Exception as error:  # noqa: BLE001 (JAX would log it, and go on with XLA as if nothing had been asked)
+            from . import jax_internals
+
+            jax_internals.break_backend("cpu", error)
+    elif PLATFORM in chosen:
+        # JAX hands a callback its arguments as arrays of the backend `cpu`.
         if "cpu" not in chosen:
             jax.config.update("jax_platforms", ",".join([*chosen, "cpu"]))
-    elif chosen != [""] or jax.__version__ not in KNOWN_JAX_VERSIONS:
-        return
+        _register(PLATFORM)
+    elif not chosen and not jax.distributed.is_initialized():
+        # A later JAX may have moved the private parts that are used, which must not trouble those who did not ask.
+        with contextlib.suppress(ImportError, AttributeError):
+            _register(PLATFORM)
 
-    from . import callbacks, lowerings
 
-    path = library_path()
-    xla_bridge.register_plugin(PLATFORM, priority=-1, library_path=path)
-    lowerings.register(PLATFORM)
-    callbacks.register(PLATFORM, path)
+def _is_asked_to_be_cpu() -> bool:
+    return os.environ.get("XLARS_AS_CPU", "").lower() not in ("", "0", "false", "no", "off")
+
+
+def _register(platform: str) -> None:
+    from . import callbacks, ffi, jax_internals
+
+    library = ctypes.CDLL(library_path())
+    callbacks.register(platform, library)
+    ffi.register(platform, library)
+    if platform != "cpu":
+        jax_internals.lower_as_on_the_cpu(platform)
+    jax_internals.register_backend(platform, library_path())
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=library.xlars_finish_queued_work)

@@ -1,4 +1,4 @@
-"""Python callbacks: a custom call in the program comes back here with the callback's number."""
+"""Python callbacks: a custom call in the program comes back here with the callback, or with its number."""
 
 import ctypes
 import itertools
@@ -9,42 +9,40 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-from jax._src import callback as jax_callback
-from jax._src import core, dtypes
-from jax._src.interpreters import mlir
-from jax._src.lib.mlir import ir
-from jax._src.lib.mlir.dialects import hlo
-from jax.interpreters import mlir as public_mlir
+
+from . import jax_internals
 
 
 @dataclass(eq=False)
 class Callback:
-    """A function, and the arrays that it takes and gives."""
+    """A function, and the types of the arrays that it takes and gives."""
 
+    number: int
     function: Callable[..., Sequence[Any]]
-    operands: Sequence[core.ShapedArray]
-    results: Sequence[core.ShapedArray]
+    operands: Sequence[Any]
+    results: Sequence[Any]
 
-    def run(self, operand_addresses: Sequence[int], result_addresses: Sequence[int]) -> None:
+    def __call__(self, operand_addresses: Sequence[int], result_addresses: Sequence[int]) -> None:
         # The function may keep its arguments, and the program will reuse their memory.
         arguments = [_array_at(operand_addresses[i], aval).copy() for i, aval in enumerate(self.operands)]
         values = self.function(*arguments)
         if len(values) != len(self.results):
             raise RuntimeError(f"the callback must return {len(self.results)} values, but returned {len(values)}")
         for i, (value, aval) in enumerate(zip(values, self.results, strict=True)):
-            array = np.asarray(dtypes.canonicalize_value(np.asarray(value)))
+            array = np.asarray(jax_internals.canonicalize_value(np.asarray(value)))
             if (array.shape, array.dtype) != (aval.shape, aval.dtype):
                 wanted, found = f"{aval.dtype}{list(aval.shape)}", f"{array.dtype}{list(array.shape)}"
                 raise RuntimeError(f"value {i} of the callback must be {wanted}, but is {found}")
             target = _array_at(result_addresses[i], aval)
-            if dtypes.issubdtype(aval.dtype, np.signedinteger) and aval.dtype.itemsize == 1:
+            if jnp.issubdtype(aval.dtype, np.signedinteger) and aval.dtype.itemsize == 1:
                 # The backend keeps int2 and int4 sign-extended.
                 target, array = target.view(np.int8), array.astype(np.int8)
             target[...] = array
 
 
-def _array_at(address: int, aval: core.ShapedArray) -> np.ndarray:
+def _array_at(address: int, aval: Any) -> np.ndarray:
     if aval.size == 0:
         return np.empty(aval.shape, aval.dtype)
     memory = (ctypes.c_char * (aval.size * aval.dtype.itemsize)).from_address(address)
@@ -60,10 +58,11 @@ _last_errors: dict[int, ctypes.Array[ctypes.c_char]] = {}
 _Addresses = ctypes.POINTER(ctypes.c_void_p)
 
 
-@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_uint64, _Addresses, _Addresses)
-def _dispatch(number: int, operands: Sequence[int], results: Sequence[int]) -> int | None:
+@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64, _Addresses, _Addresses)
+def _dispatch(address: int | None, number: int, operands: Sequence[int], results: Sequence[int]) -> int | None:
     try:
-        _callbacks[number].run(operands, results)
+        callback = ctypes.cast(address, ctypes.py_object).value if address else _callbacks[number]
+        callback(operands, results)
     except BaseException:  # noqa: BLE001 (nothing may unwind into the compiled program)
         message = ctypes.create_string_buffer(traceback.format_exc().encode(errors="replace"))
         _last_errors[threading.get_ident()] = message
@@ -81,41 +80,13 @@ def _count_programs(number: int, change: int) -> None:
             _held[number] = holds
 
 
-def _stored_as(aval: core.ShapedArray) -> core.ShapedArray:
-    """The array that the program has for a value: a PRNG key is its words, and a `float0` tangent booleans."""
-    aval = core.physical_aval(aval)
-    return aval.update(dtype=np.dtype(bool)) if aval.dtype == dtypes.float0 else aval
-
-
-def register(platform: str, library_path: str) -> None:
+def register(platform: str, library: ctypes.CDLL) -> None:
     """Makes JAX lower the callbacks of `platform` here. Those of other platforms stay as they were."""
-    ctypes.CDLL(library_path).xlars_set_callback_dispatcher(_dispatch, _count_programs)
-    emit_elsewhere = jax_callback.emit_python_callback
 
-    def emit(
-        ctx: mlir.LoweringRuleContext,
-        function: Callable[..., Sequence[Any]],
-        token: Any,
-        operands: Sequence[ir.Value],
-        operand_avals: Sequence[core.ShapedArray],
-        result_avals: Sequence[core.ShapedArray],
-        **options: Any,
-    ) -> tuple[Sequence[Any], Any, Any]:
-        if tuple(ctx.module_context.platforms) != (platform,):
-            return emit_elsewhere(ctx, function, token, operands, operand_avals, result_avals, **options)
-        number = next(_numbers)
-        callback = Callback(function, [*map(_stored_as, operand_avals)], [*map(_stored_as, result_avals)])
-        _callbacks[number] = callback
-        ctx.module_context.add_keepalive(callback)
-        call = hlo.CustomCallOp(
-            [ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype)) for aval in callback.results],
-            list(operands),
-            call_target_name=ir.StringAttr.get("xlars_python_callback"),
-            has_side_effect=ir.BoolAttr.get(options["has_side_effect"]),
-            backend_config=ir.StringAttr.get(str(number)),
-        )
-        # Side effects run in the order in which they are written, so the token has nothing to enforce.
-        return list(call.results), token, callback
+    def enrol(function: Callable[..., Sequence[Any]], operands: Sequence[Any], results: Sequence[Any]) -> Callback:
+        callback = Callback(next(_numbers), function, operands, results)
+        _callbacks[callback.number] = callback
+        return callback
 
-    for module in (jax_callback, public_mlir):
-        vars(module)["emit_python_callback"] = emit
+    library.xlars_set_callback_dispatcher(_dispatch, _count_programs)
+    jax_internals.lower_callbacks(platform, "xlars_python_callback", enrol)

@@ -8,8 +8,6 @@ import pytest
 import scipy.linalg
 from numpy.testing import assert_allclose
 
-jax.config.update("jax_platforms", "xlars")
-
 DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
 
 

@@ -1,11 +1,8 @@
 """Sums of many like terms, which drift if they are added one by one in `f32`."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.testing import assert_allclose
-
-jax.config.update("jax_platforms", "xlars")
 
 
 def test_column_statistics():

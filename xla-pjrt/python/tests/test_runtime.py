@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import platform
-import subprocess
 import sys
 import weakref
 
@@ -13,18 +12,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-jax.config.update("jax_platforms", "xlars")
-
 on_x86_glibc = pytest.mark.skipif(
     (platform.machine(), platform.libc_ver()[0]) != ("x86_64", "glibc"), reason="it uses glibc's layout of fenv_t"
 )
-
-
-def run_alone(script):
-    """In a process of its own, as the failure would be an abort."""
-    prelude = "import jax, jax.numpy as jnp, numpy as np\njax.config.update('jax_platforms', 'xlars')\n"
-    done = subprocess.run([sys.executable, "-c", prelude + script], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
 
 
 def test_acosh_outside_its_domain():
@@ -87,7 +77,7 @@ def test_a_callback_takes_keys_and_empty_tangents():
     assert seen[2].shape == (3,)
 
 
-def test_memory_profile():
+def test_memory_profile(run_alone):
     run_alone("f = jax.jit(lambda x: x + 1)\nx = f(1.0)\nassert jax.profiler.device_memory_profile()")
 
 
@@ -99,7 +89,7 @@ def test_uploaded_and_copied_arrays_are_donated_in_place():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_running_out_of_memory_is_an_exception():
+def test_running_out_of_memory_is_an_exception(run_alone):
     run_alone("""
 import resource
 host = np.ones((4096, 4096), np.float32)
@@ -116,3 +106,50 @@ for attempt in [lambda: jax.device_put(host), lambda: x.copy(), lambda: fft(sign
         raise AssertionError("it fitted")
 assert np.asarray(x)[5, 5] == 1
 """)
+
+
+def test_memory_stats_follow_the_arrays():
+    device = jax.devices()[0]
+    gc.collect()
+    before = device.memory_stats()["bytes_in_use"]
+    x = jax.device_put(np.ones(1 << 22, np.uint8))
+    assert device.memory_stats()["bytes_in_use"] == before + x.nbytes
+    x.delete()
+    assert device.memory_stats()["bytes_in_use"] == before
+
+
+def test_one_distributed_process(run_alone):
+    run_alone("""
+import socket
+with socket.socket() as probe:
+    probe.bind(("127.0.0.1", 0))
+    address = f"127.0.0.1:{probe.getsockname()[1]}"
+jax.distributed.initialize(address, num_processes=1, process_id=0, coordinator_bind_address=address)
+assert "xlars" in jax.devices()[0].client.platform_version
+assert jnp.arange(4).sum() == 6
+jax.distributed.shutdown()
+""")
+
+
+def test_a_refused_call_keeps_its_donated_argument():
+    x, gone = jnp.ones(3), jnp.zeros(3)
+    add = jax.jit(jnp.add, donate_argnums=0).lower(x, gone).compile().runtime_executable()
+    for other in (jnp.ones(4), jnp.ones(3, jnp.int32)):
+        with pytest.raises(jax.errors.JaxRuntimeError, match="argument 1"):
+            add.execute([x, other])
+    assert x.sum() == 3
+
+
+def test_a_profile_has_our_steps_and_their_lines(tmp_path):
+    @jax.jit
+    def f(x):
+        return jnp.tanh(x @ x).sum()
+
+    x = jnp.ones((200, 200))
+    with jax.profiler.trace(tmp_path):
+        f(x).block_until_ready()
+    profile = jax.profiler.ProfileData.from_file(str(next(tmp_path.rglob("*.xplane.pb"))))
+    events = [event for line in profile.find_plane_with_name("/device:CUSTOM:0").lines for event in line.events]
+    step = next(event for event in events if "tanh" in dict(event.stats).get("fused ops", ""))
+    assert dict(step.stats)["source"] == f"{__file__}:{f.__wrapped__.__code__.co_firstlineno + 2}"
+    assert 0 < step.duration_ns and 0 <= step.start_ns < 60e9

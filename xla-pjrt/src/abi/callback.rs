@@ -7,12 +7,15 @@ use parking_lot::Mutex;
 use xla_hlo::Op;
 use xla_service::{CustomCallFrame, Error, ErrorKind, Module, Result};
 
-/// The custom call that the Python package emits. Its configuration is the callback's number.
+/// The custom call that the Python package emits. Its configuration is `index=` and the callback's place among
+/// those that JAX hands each run. JAX does that only for a platform that it knows, so under our own name it is a number
+/// that the package gave the callback.
 pub(crate) const CALLBACK_TARGET: &str = "xlars_python_callback";
 
-/// Takes a callback's number, and the addresses of its operands and its results, whose shapes it knows. Returns null, or
-/// an error message that stays valid until the thread's next call.
-type Dispatcher = unsafe extern "C" fn(u64, *const *const u8, *const *mut u8) -> *const c_char;
+/// Takes a callback, or else null and its number; and the addresses of its operands and its results, whose shapes it
+/// knows. Returns null, or an error message that stays valid until the thread's next call.
+type Dispatcher =
+    unsafe extern "C" fn(usize, u64, *const *const u8, *const *mut u8) -> *const c_char;
 
 /// Takes a callback's number, and 1 or -1 for a program that has come or gone.
 type Counter = unsafe extern "C" fn(u64, i32);
@@ -29,7 +32,7 @@ unsafe extern "C" fn xlars_set_callback_dispatcher(dispatcher: Dispatcher, count
     PYTHON.get_or_init(|| (dispatcher, counter));
 }
 
-/// Keeps a program's callbacks alive. JAX may keep the program after dropping all that it knows of them.
+/// Keeps a program's numbered callbacks alive. JAX may keep the program after dropping all that it knows of them.
 pub(crate) struct HeldCallbacks(Vec<u64>);
 
 impl HeldCallbacks {
@@ -48,6 +51,10 @@ impl HeldCallbacks {
         }
         Self(held)
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 impl Drop for HeldCallbacks {
@@ -60,16 +67,36 @@ fn number(config: &[u8]) -> Option<u64> {
     str::from_utf8(config).ok()?.parse().ok()
 }
 
+/// The address of a Python object.
+fn handed_to_run(frame: &CustomCallFrame<'_, '_>, index: u64) -> Option<usize> {
+    #[repr(C)]
+    struct HostCallbacks {
+        objects: *const usize,
+        count: u32,
+    }
+    let [only] = frame.context::<crate::ffi::Run>()?.user_data[..] else { return None };
+    // SAFETY: only JAX runs this custom call, and this list is the user data that it gives every run.
+    let objects = unsafe {
+        let list = &*(only.address as *const HostCallbacks);
+        super::elements(list.objects, list.count as usize)
+    };
+    objects.get(index as usize).copied()
+}
+
 pub(crate) fn call_host(frame: &mut CustomCallFrame<'_, '_>) -> Result<()> {
     let (dispatcher, _) = PYTHON.get().ok_or_else(|| {
         Error::new(ErrorKind::FailedPrecondition, "the jax_xlars package is not loaded")
     })?;
-    let number = number(frame.config())
-        .ok_or_else(|| Error::invalid_argument("the callback has no number"))?;
+    let found = match frame.config().strip_prefix(b"index=") {
+        Some(index) => number(index).and_then(|index| Some((handed_to_run(frame, index)?, 0))),
+        None => number(frame.config()).map(|number| (0, number)),
+    };
+    let (object, number) =
+        found.ok_or_else(|| Error::invalid_argument("the run has no such callback"))?;
     let operands: Vec<_> = frame.operands().iter().map(|(_, bytes)| bytes.as_ptr()).collect();
     let results: Vec<_> = frame.results().map(|(_, bytes)| bytes.as_mut_ptr()).collect();
     // SAFETY: the package registered this callback with the shapes that it gave the custom call.
-    let message = unsafe { dispatcher(number, operands.as_ptr(), results.as_ptr()) };
+    let message = unsafe { dispatcher(object, number, operands.as_ptr(), results.as_ptr()) };
     if message.is_null() {
         return Ok(());
     }

@@ -5,14 +5,21 @@
 //! which is what makes the methods here safe.
 
 mod callback;
+mod extensions;
+pub(crate) mod ffi;
+mod foreign;
 mod host_array;
+mod named_value;
+mod profiler;
 mod table;
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
 
+pub(crate) use self::foreign::ForeignArray;
 pub(crate) use self::host_array::HostArray;
+pub(crate) use self::named_value::NamedValue;
 pub(crate) use callback::{CALLBACK_TARGET, HeldCallbacks, call_host};
 
 use crate::status::Status;
@@ -94,6 +101,22 @@ impl From<&str> for OutSlice<u8> {
     }
 }
 
+/// Bytes that the caller receives, with the object that owns them and a function to free that.
+#[repr(C)]
+pub(crate) struct OwnedBytes {
+    bytes: OutSlice<u8>,
+    owner: Box<Box<[u8]>>,
+    free: extern "C" fn(Box<Box<[u8]>>),
+}
+
+impl From<Vec<u8>> for OwnedBytes {
+    fn from(bytes: Vec<u8>) -> Self {
+        extern "C" fn free(_: Box<Box<[u8]>>) {}
+        let owner = Box::new(bytes.into_boxed_slice());
+        Self { bytes: owner[..].into(), owner, free }
+    }
+}
+
 /// Memory that the caller offers for a result. If it is null, the caller only wants to know the size.
 #[repr(C)]
 pub(crate) struct Destination {
@@ -164,58 +187,25 @@ impl<'a, Buffer, Event> BufferLists<'a, Buffer, Event> {
 
 /// A function of the caller's that waits for an event.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub(crate) struct ReadyCallback {
     function: unsafe extern "C" fn(Option<Box<Status>>, *mut c_void),
     user_argument: *mut c_void,
 }
 
+// SAFETY: the API lets any thread call it.
+unsafe impl Send for ReadyCallback {}
+
 impl ReadyCallback {
-    pub fn succeed(&self) {
+    pub fn call(self, outcome: xla_service::Result<()>) {
+        let status = outcome.err().map(|error| Box::new(Status::new(error)));
         // SAFETY: the API requires that the function take an error or null, and its own argument.
-        unsafe { (self.function)(None, self.user_argument) }
+        unsafe { (self.function)(status, self.user_argument) }
     }
 }
 
-/// An attribute or a statistic.
-#[repr(C)]
-pub(crate) struct NamedValue {
-    header: Header,
-    name: OutSlice<u8>,
-    kind: i32,
-    value: Payload,
-    count: usize,
-}
-
-#[repr(C)]
-union Payload {
-    integer: i64,
-    integers: *const i64,
-    float: f32,
-}
-
-// SAFETY: it points only to static data that is never written.
-unsafe impl Send for NamedValue {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for NamedValue {}
-
-impl NamedValue {
-    pub fn integers(name: &'static str, values: &'static [i64]) -> Self {
-        Self {
-            header: Header::of::<Self>(),
-            name: name.into(),
-            kind: 2,
-            value: Payload { integers: values.as_ptr() },
-            count: values.len(),
-        }
-    }
-
-    pub fn float(name: &'static str, float: f32) -> Self {
-        Self {
-            header: Header::of::<Self>(),
-            name: name.into(),
-            kind: 3,
-            value: Payload { float },
-            count: 1,
-        }
-    }
+/// Called by the Python package before the process forks, as the child could finish nothing that is queued.
+#[unsafe(no_mangle)]
+extern "C" fn xlars_finish_queued_work() {
+    crate::queue::finish();
 }

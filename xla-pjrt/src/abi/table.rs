@@ -7,13 +7,16 @@ use xla_service::{Error, Result};
 
 use super::Header;
 use crate::status::Status;
-use crate::{analysis, buffer, client, executable, execute, status};
+use crate::{
+    analysis, buffer, client, compile, event, executable, execute, memory, serialize, status,
+    transfer,
+};
 
 /// The version of the header whose layouts this crate follows, and the number of functions in it.
 const VERSION: [i32; 2] = [0, 115];
 const FUNCTION_COUNT: usize = 138;
 
-type Function = unsafe extern "C" fn(*mut Header) -> Option<Box<Status>>;
+pub(super) type Function = unsafe extern "C" fn(*mut Header) -> Option<Box<Status>>;
 
 #[repr(C)]
 struct Api {
@@ -32,7 +35,10 @@ struct Version {
 #[unsafe(export_name = "GetPjrtApi")]
 extern "C" fn get_api() -> &'static Api {
     static API: LazyLock<Api> = LazyLock::new(|| Api {
-        header: Header::of::<Api>(),
+        header: Header {
+            struct_size: size_of::<Api>(),
+            extension_start: super::extensions::chain(),
+        },
         version: Version { header: Header::of::<Version>(), numbers: VERSION },
         functions: functions(),
     });
@@ -40,9 +46,9 @@ extern "C" fn get_api() -> &'static Api {
 }
 
 /// Runs `function` on the fields after the header, which must be those of a `T`.
-unsafe fn guard<T>(
+pub(super) unsafe fn guard<T>(
     arguments: *mut Header,
-    function: fn(&mut T) -> Result<()>,
+    function: impl FnOnce(&mut T) -> Result<()>,
 ) -> Option<Box<Status>> {
     // SAFETY: the API requires a pointer to a struct that starts with a header.
     let given = unsafe { (*arguments).struct_size };
@@ -69,24 +75,57 @@ unsafe fn guard<T>(
     outcome.err().map(|error| Box::new(Status::new(error)))
 }
 
+/// For statistics, to which each version of the API adds fields. The caller gets as many as it knows of, and zeros for
+/// those that we do not.
+unsafe fn report<Subject, Answer>(
+    arguments: *mut Header,
+    function: fn(&Subject) -> Answer,
+) -> Option<Box<Status>> {
+    let start = size_of::<Header>() + size_of::<&Subject>();
+    let write = |subject: &mut &Subject| {
+        let answer = function(subject);
+        // SAFETY: the guard has seen that the struct reaches `start`, and all that follows is for the answer.
+        unsafe {
+            let (target, room) =
+                (arguments.cast::<u8>().add(start), (*arguments).struct_size.saturating_sub(start));
+            target.write_bytes(0, room);
+            target.copy_from((&raw const answer).cast(), room.min(size_of::<Answer>()));
+        }
+        Ok(())
+    };
+    // SAFETY: the caller vouches that the first field is the subject.
+    unsafe { guard(arguments, write) }
+}
+
 /// A null entry would crash the caller, so every function that is not listed says that it is not implemented.
-extern "C" fn unimplemented(_: *mut Header) -> Option<Box<Status>> {
+pub(super) extern "C" fn unimplemented(_: *mut Header) -> Option<Box<Status>> {
     Some(Box::new(Status::new(Error::unimplemented(
         "this PJRT function is not implemented by xlars",
     ))))
 }
 
+/// A C function that runs a safe one behind `guard`, or behind the function that is named after it.
+macro_rules! entry {
+    ($function:path) => {
+        entry!($function, guard)
+    };
+    ($function:path, $guard:ident) => {{
+        unsafe extern "C" fn entry(
+            arguments: *mut $crate::abi::Header,
+        ) -> Option<Box<$crate::status::Status>> {
+            // SAFETY: the caller passes the struct that the API defines for this place in a table.
+            unsafe { $crate::abi::table::$guard(arguments, $function) }
+        }
+        entry
+    }};
+}
+pub(super) use entry;
+
+/// The names are those of the header, against which `python/tests/test_header.py` checks them.
 macro_rules! table {
-    ($($position:literal $name:ident => $function:path,)*) => {{
+    ($($position:literal $name:ident => $function:path $(as $guard:ident)?,)*) => {{
         let mut functions: [Function; FUNCTION_COUNT] = [unimplemented; FUNCTION_COUNT];
-        $({
-            #[allow(non_snake_case)]
-            unsafe extern "C" fn $name(arguments: *mut Header) -> Option<Box<Status>> {
-                // SAFETY: the caller passes the struct that the API defines for this position.
-                unsafe { guard(arguments, $function) }
-            }
-            functions[$position] = $name;
-        })*
+        $(functions[$position] = entry!($function $(, $guard)?);)*
         functions
     }};
 }
@@ -98,11 +137,11 @@ fn functions() -> [Function; FUNCTION_COUNT] {
         2 Error_GetCode => status::code,
         3 Plugin_Initialize => nothing,
         4 Plugin_Attributes => client::plugin_attributes,
-        5 Event_Destroy => destroy::<status::Event>,
-        6 Event_IsReady => yes,
-        7 Event_Error => nothing,
-        8 Event_Await => nothing,
-        9 Event_OnReady => status::on_ready,
+        5 Event_Destroy => destroy::<event::Event>,
+        6 Event_IsReady => event::is_ready,
+        7 Event_Error => event::wait,
+        8 Event_Await => event::wait,
+        9 Event_OnReady => event::on_ready,
         10 Client_Create => client::create,
         11 Client_Destroy => nothing,
         12 Client_PlatformName => client::name,
@@ -112,9 +151,10 @@ fn functions() -> [Function; FUNCTION_COUNT] {
         16 Client_AddressableDevices => client::devices,
         17 Client_LookupDevice => client::lookup_device,
         18 Client_LookupAddressableDevice => client::lookup_device,
-        19 Client_AddressableMemories => client::memories,
-        20 Client_Compile => executable::compile,
-        22 Client_BufferFromHostBuffer => buffer::from_host,
+        19 Client_AddressableMemories => memory::all,
+        20 Client_Compile => compile::compile,
+        21 Client_DefaultDeviceAssignment => client::assign_devices,
+        22 Client_BufferFromHostBuffer => transfer::from_host,
         23 DeviceDescription_Id => zero,
         24 DeviceDescription_ProcessIndex => zero,
         25 DeviceDescription_Attributes => client::description_attributes,
@@ -124,13 +164,13 @@ fn functions() -> [Function; FUNCTION_COUNT] {
         29 Device_GetDescription => client::device,
         30 Device_IsAddressable => yes,
         31 Device_LocalHardwareId => zero,
-        32 Device_AddressableMemories => client::memories,
-        33 Device_DefaultMemory => client::memory,
-        34 Device_MemoryStats => client::memory_stats,
-        35 Memory_Id => zero,
-        36 Memory_Kind => client::memory_kind,
-        37 Memory_DebugString => client::memory_kind,
-        38 Memory_ToString => client::memory_kind,
+        32 Device_AddressableMemories => memory::all,
+        33 Device_DefaultMemory => memory::default,
+        34 Device_MemoryStats => memory::stats as report,
+        35 Memory_Id => memory::id,
+        36 Memory_Kind => memory::kind,
+        37 Memory_DebugString => memory::kind,
+        38 Memory_ToString => memory::kind,
         39 Memory_AddressableByDevices => client::devices,
         40 Executable_Destroy => destroy::<executable::Executable>,
         41 Executable_Name => executable::name,
@@ -141,12 +181,14 @@ fn functions() -> [Function; FUNCTION_COUNT] {
         46 Executable_GetCostAnalysis => analysis::cost,
         47 Executable_OutputMemoryKinds => executable::output_memory_kinds,
         48 Executable_OptimizedProgram => executable::optimized_program,
+        49 Executable_Serialize => serialize::save,
         50 LoadedExecutable_Destroy => destroy::<executable::Executable>,
         51 LoadedExecutable_GetExecutable => executable::share,
         52 LoadedExecutable_AddressableDevices => client::devices,
         53 LoadedExecutable_Delete => executable::delete,
         54 LoadedExecutable_IsDeleted => executable::is_deleted,
         55 LoadedExecutable_Execute => execute::execute,
+        56 Executable_DeserializeAndLoad => serialize::load,
         58 Buffer_Destroy => destroy::<buffer::Buffer>,
         59 Buffer_ElementType => buffer::element_type,
         60 Buffer_Dimensions => buffer::dimensions,
@@ -154,11 +196,11 @@ fn functions() -> [Function; FUNCTION_COUNT] {
         62 Buffer_DynamicDimensionIndices => buffer::dynamic_dimensions,
         64 Buffer_OnDeviceSizeInBytes => buffer::size,
         65 Buffer_Device => client::device,
-        66 Buffer_Memory => client::memory,
+        66 Buffer_Memory => buffer::memory,
         67 Buffer_Delete => buffer::delete,
         68 Buffer_IsDeleted => buffer::is_deleted,
-        69 Buffer_CopyToDevice => buffer::copy,
-        70 Buffer_ToHostBuffer => buffer::to_host,
+        69 Buffer_CopyToDevice => transfer::copy_to_device,
+        70 Buffer_ToHostBuffer => transfer::to_host,
         71 Buffer_IsOnCpu => yes,
         72 Buffer_ReadyEvent => buffer::ready_event,
         73 Buffer_UnsafePointer => buffer::address,
@@ -167,13 +209,20 @@ fn functions() -> [Function; FUNCTION_COUNT] {
         76 Buffer_OpaqueDeviceMemoryDataPointer => buffer::address,
         90 Executable_OutputElementTypes => executable::output_types,
         91 Executable_OutputDimensions => executable::output_dimensions,
-        92 Buffer_CopyToMemory => buffer::copy,
-        96 Executable_GetCompiledMemoryStats => analysis::memory,
-        97 Memory_Kind_Id => zero,
+        92 Buffer_CopyToMemory => transfer::copy_to_memory,
+        93 Client_CreateViewOfDeviceBuffer => transfer::borrow,
+        96 Executable_GetCompiledMemoryStats => analysis::memory as report,
+        97 Memory_Kind_Id => memory::id,
+        98 ExecuteContext_Create => execute::create_context,
+        99 ExecuteContext_Destroy => destroy::<execute::Context>,
+        112 Client_CreateUninitializedBuffer => transfer::zeros,
+        113 Client_UpdateGlobalProcessInfo => nothing,
         117 LoadedExecutable_GetDeviceAssignment => client::nothing_to_free,
+        124 Executable_GetCompileOptions => executable::options,
         128 Device_GetAttributes => client::nothing_to_free,
         130 LoadedExecutable_AddressableDeviceLogicalIds => executable::logical_ids,
         132 Error_ForEachPayload => nothing,
+        134 Executable_ParameterMemoryKinds => executable::parameter_memory_kinds,
     }
 }
 
@@ -181,7 +230,7 @@ fn nothing((): &mut ()) -> Result<()> {
     Ok(())
 }
 
-fn destroy<T>(owned: &mut Option<Box<T>>) -> Result<()> {
+pub(super) fn destroy<T>(owned: &mut Option<Box<T>>) -> Result<()> {
     *owned = None;
     Ok(())
 }

@@ -5,8 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-jax.config.update("jax_platforms", "xlars")
-
 
 def on_both(script):
     results = []

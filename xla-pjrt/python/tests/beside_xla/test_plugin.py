@@ -10,8 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-jax.config.update("jax_platforms", "xlars")
-
 
 def on_xla_cpu(function, *arguments):
     with jax.default_device(jax.devices("cpu")[0]):
@@ -92,6 +90,12 @@ def test_callbacks_run_in_order(capsys):
     assert count(1) == 8
     jax.effects_barrier()
     assert capsys.readouterr().out == "0 1\n1 2\n2 4\n"
+
+
+def test_the_number_of_a_callback_is_never_stored():
+    compiled = jax.jit(lambda x: jax.pure_callback(np.sin, x, x)).lower(1.0).compile()
+    with pytest.raises(jax.errors.JaxRuntimeError, match="callbacks can be serialised only"):
+        compiled.runtime_executable().serialize()
 
 
 def test_failures_are_exceptions_with_our_message():

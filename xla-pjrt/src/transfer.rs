@@ -1,0 +1,162 @@
+//! The ways that arrays come to the device and leave it.
+
+use xla_literal::Scalar;
+use xla_service::{ArrayShape, DeviceMemory, Error, Literal, Result, ScopedShapedBuffer};
+
+use crate::abi::{Destination, ForeignArray, HostArray, InSlice, Out};
+use crate::buffer::Buffer;
+use crate::client::local_device;
+use crate::event::Event;
+use crate::layout::{MemoryLayout, array_shape};
+use crate::memory::{self, Memory};
+
+/// A new array in the device's own memory, so that a result can take it over.
+pub(crate) fn filled(
+    shape: &ArrayShape,
+    fill: impl FnOnce(&mut [u8]),
+) -> Result<ScopedShapedBuffer> {
+    let mut memory = local_device().allocator().allocate(shape.byte_size())?;
+    fill(memory.bytes_mut().expect("the CPU's memory is the host's"));
+    in_memory(shape, memory)
+}
+
+fn in_memory(shape: &ArrayShape, memory: DeviceMemory) -> Result<ScopedShapedBuffer> {
+    local_device()
+        .transfer_manager()
+        .assemble(&shape.clone().into(), [xla_service::Buffer::new(memory)])
+}
+
+fn copy_of(literal: &Literal) -> Result<ScopedShapedBuffer> {
+    filled(literal.array_shape()?, |bytes| bytes.copy_from_slice(literal.bytes()))
+}
+
+fn hand_over(
+    slot: &mut Out<Box<Buffer>>,
+    data: ScopedShapedBuffer,
+    memory: Option<&'static Memory>,
+) -> Result<()> {
+    slot.set(Box::new(Buffer::new(data, memory.unwrap_or(&memory::DEFAULT))));
+    Ok(())
+}
+
+#[repr(C)]
+pub(crate) struct FromHost<'a> {
+    client: &'a (),
+    array: HostArray,
+    /// Every kind allows a copy.
+    semantics: i32,
+    device: usize,
+    memory: Option<&'static Memory>,
+    device_layout: Option<&'a MemoryLayout>,
+    done_with_host_buffer: Out<Box<Event>>,
+    buffer: Out<Box<Buffer>>,
+}
+
+pub(crate) fn from_host(arguments: &mut FromHost<'_>) -> Result<()> {
+    let FromHost { array, device_layout, .. } = &*arguments;
+    let shape = array_shape(array.element_type, array.dims.get(), *device_layout)?;
+    let ty = shape.element_type();
+    let mut data = filled(&shape.to_row_major(), |bytes| {
+        array.read(ty.byte_size(), bytes);
+        if ty.bit_width() < 8 {
+            // The spare bits are set as the backend keeps them.
+            let stored: [u8; 256] =
+                std::array::from_fn(|byte| Scalar::from_bits(ty, byte as u128).to_bits(ty) as u8);
+            bytes.iter_mut().for_each(|byte| *byte = stored[usize::from(*byte)]);
+        }
+    })?;
+    if !shape.is_row_major() {
+        data = copy_of(
+            &local_device()
+                .transfer_manager()
+                .view_as_literal(&data)?
+                .with_layout(shape.layout())?,
+        )?;
+    }
+    arguments.done_with_host_buffer.set(Box::default());
+    hand_over(&mut arguments.buffer, data, arguments.memory)
+}
+
+#[repr(C)]
+pub(crate) struct Borrow<'a> {
+    client: &'a (),
+    array: ForeignArray<'a>,
+    stream: usize,
+    buffer: Out<Box<Buffer>>,
+    memory: Option<&'static Memory>,
+}
+
+/// JAX has no way round a refusal, so an array that cannot be shared is copied.
+pub(crate) fn borrow(arguments: &mut Borrow<'_>) -> Result<()> {
+    let (shape, loan) = arguments.array.borrow()?;
+    let alignment = shape.element_type().real_type().byte_size();
+    let data = if shape.is_row_major() && loan.as_ref().as_ptr().addr().is_multiple_of(alignment) {
+        in_memory(&shape, DeviceMemory::foreign(loan))?
+    } else {
+        let copy = copy_of(&Literal::from_bytes(shape, loan.as_ref())?.to_row_major()?)?;
+        // The caller expects the array to outlive this call.
+        copy.leaves()[0].on_drop(|| drop(loan));
+        copy
+    };
+    hand_over(&mut arguments.buffer, data, arguments.memory)
+}
+
+#[repr(C)]
+pub(crate) struct Zeros<'a> {
+    client: &'a (),
+    dims: InSlice<i64>,
+    element_type: i32,
+    layout: Option<&'a MemoryLayout>,
+    device: usize,
+    memory: Option<&'static Memory>,
+    buffer: Out<Box<Buffer>>,
+}
+
+/// The caller would take any contents, but not every byte is a valid `pred`.
+pub(crate) fn zeros(arguments: &mut Zeros<'_>) -> Result<()> {
+    let shape = array_shape(arguments.element_type, arguments.dims.get(), arguments.layout)?;
+    hand_over(&mut arguments.buffer, filled(&shape, |bytes| bytes.fill(0))?, arguments.memory)
+}
+
+#[repr(C)]
+pub(crate) struct ToHost<'a> {
+    buffer: &'a Buffer,
+    layout: Option<&'a MemoryLayout>,
+    destination: Destination,
+    event: Out<Box<Event>>,
+}
+
+pub(crate) fn to_host(arguments: &mut ToHost<'_>) -> Result<()> {
+    let ToHost { buffer, layout, destination, event } = arguments;
+    destination.offer(buffer.shape.byte_size(), || {
+        let literal = buffer.literal()?;
+        let mut bytes = layout
+            .map_or(Ok(literal.clone()), |layout| {
+                Ok::<_, Error>(literal.with_layout(layout.get()?)?)
+            })?
+            .shared_bytes();
+        // NumPy's narrow integers have their spare bits clear.
+        let (ty, width) = (buffer.shape.element_type(), buffer.shape.element_type().bit_width());
+        if ty.is_signed() && width < 8 {
+            bytes.make_mut()?.iter_mut().for_each(|byte| *byte &= (1 << width) - 1);
+        }
+        Ok(bytes)
+    })?;
+    event.set(Box::default());
+    Ok(())
+}
+
+#[repr(C)]
+pub(crate) struct CopyTo<'a, Place: 'static> {
+    buffer: &'a Buffer,
+    place: &'static Place,
+    copy: Out<Box<Buffer>>,
+}
+
+pub(crate) fn copy_to_device(arguments: &mut CopyTo<'_, ()>) -> Result<()> {
+    hand_over(&mut arguments.copy, copy_of(&arguments.buffer.literal()?)?, None)
+}
+
+pub(crate) fn copy_to_memory(arguments: &mut CopyTo<'_, Memory>) -> Result<()> {
+    hand_over(&mut arguments.copy, copy_of(&arguments.buffer.literal()?)?, Some(arguments.place))
+}
