@@ -1,4 +1,5 @@
 use xla_backend_cpu::Stage;
+use xla_jit::Emitter;
 
 use crate::checked;
 
@@ -24,8 +25,9 @@ fn small_products_are_generated_with_every_kind_of_edge() {
 #[test]
 fn the_rows_of_a_small_product_share_their_loads() {
     let loops = checked(&product("f32", [1, 4, 20, 48]), Stage::Loops);
-    let count = |text| loops.matches(text).count();
-    assert_eq!((count("f32x24 = load"), count("f32x24 = muladd")), (1, 4), "{loops}");
+    let lanes = if Emitter::default() == Emitter::Avx512 { 48 } else { 24 };
+    let count = |op| loops.matches(&format!("f32x{lanes} = {op}")).count();
+    assert_eq!((count("load"), count("muladd")), (1, 4), "{loops}");
 }
 
 #[test]
