@@ -7,6 +7,7 @@ use std::ops::{Add, Sub};
 
 use num_complex::Complex;
 use rustfft::{FftDirection, FftNum};
+use smallvec::SmallVec;
 use xla_gemm::vectorised;
 use xla_literal::math::real;
 
@@ -16,6 +17,9 @@ const PARTS: usize = 2 * LANES;
 const WIDTH: usize = 8;
 /// Longer columns would not stay in the second-level cache.
 const LONGEST: usize = 4096;
+/// A band of columns is held as panels of [`LANES`], and stays in that cache too.
+const BAND_BYTES: usize = 128 << 10;
+const MOST_PANELS: usize = 16;
 
 pub(super) struct Columns<T> {
     radices: Vec<usize>,
@@ -58,12 +62,18 @@ impl<T: FftNum + bytemuck::Pod> Columns<T> {
         self.roots.len()
     }
 
-    /// The working memory that it takes, in elements.
-    pub fn room(&self) -> usize {
-        2 * LANES * self.length()
+    /// How many columns it takes at once. Rows that are far apart are read sooner in long runs.
+    pub fn band(&self) -> usize {
+        let panel = size_of::<[T; PARTS]>() * self.length();
+        LANES * (BAND_BYTES / panel).clamp(1, MOST_PANELS)
     }
 
-    /// Transforms up to [`LANES`] columns from the start of `matrix`, whose rows are `stride` apart.
+    /// The working memory that it takes, in elements.
+    pub fn room(&self) -> usize {
+        (self.band() + LANES) * self.length()
+    }
+
+    /// Transforms up to a band of columns from the start of `matrix`, whose rows are `stride` apart.
     pub fn transform(
         &self,
         matrix: &mut [Complex<T>],
@@ -71,35 +81,39 @@ impl<T: FftNum + bytemuck::Pod> Columns<T> {
         room: &mut [Complex<T>],
     ) {
         let parts: &mut [T] = bytemuck::cast_slice_mut(&mut room[..self.room()]);
-        let (mut from, mut to) = parts.as_chunks_mut().0.split_at_mut(self.length());
-        let (matrix, width): (&mut [T], _) = (bytemuck::cast_slice_mut(matrix), 2 * count);
+        let (mut spare, panels) = parts.as_chunks_mut().0.split_at_mut(self.length());
+        let mut panels: SmallVec<[_; MOST_PANELS]> =
+            panels.chunks_mut(self.length()).take(count.div_ceil(LANES)).collect();
+        let (matrix, panels): (&mut [T], _) = (bytemuck::cast_slice_mut(matrix), &mut panels[..]);
         vectorised(
             #[inline(always)]
             || {
-                for (point, row) in from.iter_mut().zip(matrix.chunks(2 * stride)) {
-                    match row.first_chunk() {
-                        Some(whole) if count == LANES => *point = *whole,
-                        _ => {
-                            *point = [T::zero(); PARTS];
-                            point[..width].copy_from_slice(&row[..width]);
+                for (index, row) in matrix.chunks(2 * stride).enumerate() {
+                    let (whole, rest) = row[..2 * count].as_chunks();
+                    panels.iter_mut().zip(whole).for_each(|(panel, point)| panel[index] = *point);
+                    if let Some(last) = panels.get_mut(whole.len()) {
+                        last[index] = [T::zero(); PARTS];
+                        last[index][..rest.len()].copy_from_slice(rest);
+                    }
+                }
+                for panel in &mut *panels {
+                    let mut done = 1;
+                    for &radix in &self.radices {
+                        match radix {
+                            2 => self.stage(panel, spare, done, of_two),
+                            3 => self.stage(panel, spare, done, of_three),
+                            4 => self.stage(panel, spare, done, of_four),
+                            _ => self.stage(panel, spare, done, of_five),
                         }
+                        std::mem::swap(panel, &mut spare);
+                        done *= radix;
                     }
                 }
-                let mut done = 1;
-                for &radix in &self.radices {
-                    match radix {
-                        2 => self.stage(from, to, done, of_two),
-                        3 => self.stage(from, to, done, of_three),
-                        4 => self.stage(from, to, done, of_four),
-                        _ => self.stage(from, to, done, of_five),
-                    }
-                    std::mem::swap(&mut from, &mut to);
-                    done *= radix;
-                }
-                for (point, row) in from.iter().zip(matrix.chunks_mut(2 * stride)) {
-                    match row.first_chunk_mut() {
-                        Some(whole) if count == LANES => *whole = *point,
-                        _ => row[..width].copy_from_slice(&point[..width]),
+                for (index, row) in matrix.chunks_mut(2 * stride).enumerate() {
+                    let (whole, rest) = row[..2 * count].as_chunks_mut();
+                    panels.iter().zip(&mut *whole).for_each(|(panel, point)| *point = panel[index]);
+                    if let Some(last) = panels.get(whole.len()) {
+                        rest.copy_from_slice(&last[index][..rest.len()]);
                     }
                 }
             },

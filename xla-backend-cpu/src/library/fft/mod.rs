@@ -177,11 +177,13 @@ impl<T: FftNum + bytemuck::Pod> Transform<T> {
     ) -> Result<()> {
         let mut stride = self.bins;
         for plan in plans.iter().rev() {
-            let (length, room) = match plan {
-                Other::SideBySide(plan) => (plan.length(), plan.room()),
-                Other::Gathered(plan) => {
-                    (plan.len(), LANES.min(stride) * plan.len() + plan.get_inplace_scratch_len())
-                }
+            let (length, band, room) = match plan {
+                Other::SideBySide(plan) => (plan.length(), plan.band(), plan.room()),
+                Other::Gathered(plan) => (
+                    plan.len(),
+                    LANES,
+                    LANES.min(stride) * plan.len() + plan.get_inplace_scratch_len(),
+                ),
             };
             let slab = length * stride;
             self.with_room(
@@ -191,9 +193,9 @@ impl<T: FftNum + bytemuck::Pod> Transform<T> {
                 |slabs, room| {
                     // Neighbouring lines share cache lines, so they are taken together.
                     for slab in slabs.chunks_mut(slab) {
-                        for first in (0..stride).step_by(LANES) {
+                        for first in (0..stride).step_by(band) {
                             let (far, lines) =
-                                (&mut slab[first..], [LANES.min(stride - first), stride]);
+                                (&mut slab[first..], [band.min(stride - first), stride]);
                             match plan {
                                 Other::SideBySide(plan) => plan.transform(far, lines, room),
                                 Other::Gathered(plan) => {
