@@ -16,6 +16,14 @@ pub(crate) fn second_level_cache() -> usize {
     *BYTES
 }
 
+/// Whether the CPU has `vdpbf16ps`, and is quicker with it than by widening: AMD's are.
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn has_quick_bf16_pairs() -> bool {
+    static IS_AMD: LazyLock<bool> =
+        LazyLock::new(|| std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth");
+    is_x86_feature_detected!("avx512bf16") && *IS_AMD
+}
+
 /// Whether this process may use AMX on `bf16` and on bytes. The first call asks Linux for it.
 ///
 /// The CPU must have AVX-512.

@@ -16,9 +16,10 @@ pub enum InstructionSet {
     Neon,
     /// Any CPU: SSE2 on x86-64, and plain Rust elsewhere.
     Portable,
-    /// x86-64 with AVX-512 F, BW and VL. Bytes are multiplied with VNNI, if the CPU has that too.
+    /// x86-64 with AVX-512 F, BW and VL. Bytes are multiplied with VNNI, if the CPU has that too, and
+    /// `bf16` in pairs if it is one of AMD's with BF16.
     Avx512,
-    /// [`Self::Avx512`] without VNNI, as on Skylake.
+    /// [`Self::Avx512`] without VNNI or BF16, as on Skylake.
     Avx512Bw,
     /// [`Self::Avx2`], with AVX-VNNI for bytes.
     AvxVnni,

@@ -235,7 +235,7 @@ impl RealDot {
         let Types { matrices, sums } = self.types;
         let is_widened = sums == xla_gemm::ElementType::F32
             && matrices[side] != sums
-            && self.kernel != "amx-bf16";
+            && !self.kernel.ends_with("-bf16");
         !is_widened
             || (matrices[0] == matrices[1] && self.layouts[2].shape()[2 - side] > MANY_LINES)
     }

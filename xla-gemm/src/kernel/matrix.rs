@@ -1,4 +1,4 @@
-//! A kernel that works in tile registers, and the values that it can be trusted with.
+//! A kernel that multiplies packed tiles and flushes subnormals, and the values that it can be trusted with.
 
 use super::format::{Extent, Format};
 

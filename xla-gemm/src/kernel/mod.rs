@@ -1,7 +1,8 @@
 //! The inner loops. They take raw pointers and check nothing: `product` is their only caller.
 //!
 //! A kernel owns its tile and the formats of its operands. A [`Kernel`] is written once over
-//! [`Vector`](vector::Vector), and compiled for each instruction set. A [`MatrixKernel`] runs on AMX.
+//! [`Vector`](vector::Vector), and compiled for each instruction set. A [`MatrixKernel`] runs on AMX,
+//! or on AVX-512's products of `bf16`.
 #![allow(unsafe_code)]
 
 #[cfg(target_arch = "x86_64")]

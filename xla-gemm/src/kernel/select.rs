@@ -4,15 +4,18 @@
 use super::neon;
 use super::{Kernel, MatrixKernel, portable};
 #[cfg(target_arch = "x86_64")]
-use super::{amx, x86::avx2, x86::avx512};
+use super::{amx, x86::avx2, x86::avx512, x86::bf16_pairs};
 use crate::{Accumulator, ElementType, InstructionSet};
 
 /// A type of sums, with its kernels. Those are safe to call on a CPU that has the instruction set.
 pub trait Sum: Accumulator {
     fn kernel(set: InstructionSet, operands: [ElementType; 2]) -> &'static Kernel<Self>;
 
-    /// What [`InstructionSet::Amx`] has besides.
-    fn matrix_kernel(_operands: [ElementType; 2]) -> Option<&'static MatrixKernel<Self>> {
+    /// What it has besides, for large products.
+    fn matrix_kernel(
+        _: InstructionSet,
+        _: [ElementType; 2],
+    ) -> Option<&'static MatrixKernel<Self>> {
         None
     }
 }
@@ -40,8 +43,18 @@ impl Sum for f32 {
     }
 
     #[cfg(target_arch = "x86_64")]
-    fn matrix_kernel(operands: [ElementType; 2]) -> Option<&'static MatrixKernel<Self>> {
-        Some(if operands == [ElementType::Bf16; 2] { &amx::BF16 } else { &amx::F32 })
+    fn matrix_kernel(
+        set: InstructionSet,
+        operands: [ElementType; 2],
+    ) -> Option<&'static MatrixKernel<Self>> {
+        match (set, operands == [ElementType::Bf16; 2]) {
+            (InstructionSet::Amx, true) => Some(&amx::BF16),
+            (InstructionSet::Amx, false) => Some(&amx::F32),
+            (InstructionSet::Avx512, true) if crate::cpu::has_quick_bf16_pairs() => {
+                Some(&bf16_pairs::KERNEL)
+            }
+            _ => None,
+        }
     }
 }
 
@@ -67,7 +80,11 @@ impl Sum for i32 {
     }
 
     #[cfg(target_arch = "x86_64")]
-    fn matrix_kernel(operands: [ElementType; 2]) -> Option<&'static MatrixKernel<Self>> {
-        (operands.map(ElementType::bytes) == [1, 1]).then_some(&amx::BYTES)
+    fn matrix_kernel(
+        set: InstructionSet,
+        operands: [ElementType; 2],
+    ) -> Option<&'static MatrixKernel<Self>> {
+        (set == InstructionSet::Amx && operands.map(ElementType::bytes) == [1, 1])
+            .then_some(&amx::BYTES)
     }
 }

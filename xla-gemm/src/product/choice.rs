@@ -37,9 +37,8 @@ impl Method {
 
 impl<T: Sum> Choice<T> {
     pub fn new(set: InstructionSet, operands: [ElementType; 2], layouts: [&Layout; 3]) -> Self {
-        let kernel = T::kernel(set, operands);
-        let matrix_kernel = (set == InstructionSet::Amx).then(|| T::matrix_kernel(operands));
-        Self { kernel, matrix_kernel: matrix_kernel.flatten().filter(|unit| pays(unit, layouts)) }
+        let matrix_kernel = T::matrix_kernel(set, operands).filter(|unit| pays(unit, layouts));
+        Self { kernel: T::kernel(set, operands), matrix_kernel }
     }
 
     pub fn name(&self) -> &'static str {
@@ -141,5 +140,7 @@ fn pays<T: Sum>(unit: &MatrixKernel<T>, [lhs, rhs, _]: [&Layout; 3]) -> bool {
     let reads_left_in_place = unit.left.pieces > 1 && lhs.columns.inner_stride() == 1;
     let packed = wide * right + if reads_left_in_place { 0.0 } else { rows as f32 * left };
     let on_vectors = depth as f32 * (rows as f32 * wide / speed + packing * packed);
-    on_unit < 0.9 * on_vectors
+    // Vectors run down the rows instead, if there are only a few columns.
+    let transposed = columns.max(4) as f32 * tall / speed + packing * tall * left;
+    on_unit < 0.9 * on_vectors.min(depth as f32 * (transposed + packing * wide * right))
 }

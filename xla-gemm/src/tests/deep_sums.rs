@@ -4,14 +4,13 @@ use super::{context, product_every_way, sets};
 use crate::*;
 
 /// Sums `depth` like terms into each result. Strides of 0 spare the memory.
-fn check(depth: Axis, rows: usize, columns: Axis) {
-    let length = depth.length();
+fn check<T: Element>(depth: Axis, rows: usize, columns: Axis) {
+    let (length, left, right) = (depth.length(), [T::convert(0.7f32)], T::convert(0.1f32));
     let lhs = Layout::new(Axis::new(rows, 0), Axis::new(length, 0));
     let size = (depth.offset(length - 1) + columns.offset(columns.length() - 1)) as usize + 1;
-    let (values, rhs) = (vec![0.1f32; size], Layout::new(depth, columns));
-    let (lhs, rhs) =
-        (MatrixRef::new(&[0.7f32], lhs).unwrap(), MatrixRef::new(&values, rhs).unwrap());
-    let exact = f64::from(0.7f32) * f64::from(0.1f32) * length as f64;
+    let (values, rhs) = (vec![right; size], Layout::new(depth, columns));
+    let (lhs, rhs) = (MatrixRef::new(&left, lhs).unwrap(), MatrixRef::new(&values, rhs).unwrap());
+    let exact = left[0].to_f64() * right.to_f64() * length as f64;
     for set in sets() {
         let (found, report) =
             product_every_way::<f32>(&[1, 3].map(|n| context(set, n)), &lhs, &rhs);
@@ -23,22 +22,23 @@ fn check(depth: Axis, rows: usize, columns: Axis) {
 
 #[test]
 fn a_vector_times_a_vector() {
-    check(Axis::new(2_000_003, 1), 1, Axis::new(1, 0));
+    check::<f32>(Axis::new(2_000_003, 1), 1, Axis::new(1, 0));
 }
 
 #[test]
 fn a_vector_times_a_matrix() {
-    check(Axis::new(300_001, 1), 1, Axis::new(3, 0));
-    check(Axis::new(100_001, 0), 1, Axis::new(17, 1));
-    check(Axis::new(100_001, 0), 1, Axis::new(3, 2));
+    check::<f32>(Axis::new(300_001, 1), 1, Axis::new(3, 0));
+    check::<f32>(Axis::new(100_001, 0), 1, Axis::new(17, 1));
+    check::<f32>(Axis::new(100_001, 0), 1, Axis::new(3, 2));
 }
 
 #[test]
 fn a_few_rows_times_a_matrix() {
-    check(Axis::new(300_001, 0), 2, Axis::new(16, 1));
+    check::<f32>(Axis::new(300_001, 0), 2, Axis::new(16, 1));
 }
 
 #[test]
 fn a_matrix_times_a_matrix() {
-    check(Axis::new(8500, 0), 97, Axis::new(97, 1));
+    check::<f32>(Axis::new(8500, 0), 97, Axis::new(97, 1));
+    check::<bf16>(Axis::new(8500, 0), 97, Axis::new(97, 1));
 }

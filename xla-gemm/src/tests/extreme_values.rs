@@ -1,6 +1,8 @@
 //! Subnormals, huge values, infinities, NaN and exact sums, which some kernels must go round.
 
-use super::{Random, context, float, product_every_way, row_major, sets};
+use super::{
+    Random, context, float, has_matrix_kernel, is_matrix_kernel, product_every_way, row_major, sets,
+};
 use crate::product::{Detour, Report};
 use crate::*;
 
@@ -56,9 +58,9 @@ fn check<T: Element>(
             };
             assert!(is_right, "{report:?} {rows}x{depth}x{columns} at {at}: {found:e} for {sum:e}");
         }
-        assert!(
-            is_on_amx(&report) || set != InstructionSet::Amx || [rows, depth, columns] != LARGE
-        );
+        if [rows, depth, columns] == LARGE {
+            assert_eq!(is_matrix_kernel(report.kernel), has_matrix_kernel::<T, T, f32>(set));
+        }
         assert!(avoids_subnormals || !report.took(Detour::Lifted));
         report
     };
@@ -75,14 +77,10 @@ fn scaled(seed: u64, exponent: impl Fn(usize, usize) -> i32) -> impl FnMut(usize
     move |i, j| (f64::from(noise(i, j)) * 2f64.powi(exponent(i, j))) as f32
 }
 
-fn is_on_amx(report: &Report) -> bool {
-    report.kernel.starts_with("amx")
-}
-
 /// Only x86-64 has flags that tell.
 fn assert_lifted(reports: Vec<Report>, overflows: bool) {
     for report in reports {
-        assert_eq!(report.took(Detour::Vectors), is_on_amx(&report));
+        assert_eq!(report.took(Detour::Vectors), is_matrix_kernel(report.kernel));
         if cfg!(target_arch = "x86_64") {
             assert!(report.took(Detour::Lifted), "{report:?}");
             assert_eq!(report.took(Detour::Unlifted), overflows, "{report:?}");
@@ -164,7 +162,10 @@ fn infinities_and_nan_reach_only_their_own_results() {
         check::<bf16>(METHODS[0], sprinkled(1), sprinkled(2), 1e-6),
     ];
     assert!(
-        reports.concat().iter().all(|report| report.took(Detour::Vectors) == is_on_amx(report))
+        reports
+            .concat()
+            .iter()
+            .all(|report| report.took(Detour::Vectors) == is_matrix_kernel(report.kernel))
     );
 }
 
@@ -202,6 +203,19 @@ fn whole_numbers_are_exact_up_to_the_last_bit() {
     let (mut first, mut second) = (Random(1), Random(2));
     let left = |_, k| if k % 10 == 0 && k < 320 { (1023 - first.below(3)) as f32 } else { 0.0 };
     check_exact(left, |_, column| (511 - second.below(3)) as f32 * [1.0, -1.0][column % 2]);
+}
+
+#[test]
+fn exact_sums_of_bf16_stay_exact() {
+    // Neighbours in depth share a lane, and here differ by up to 2^8 in size.
+    let (mut first, mut second) = (Random(1), Random(2));
+    let left = |_, _| (first.below(256) as f32 - 128.0) * [1.0, 256.0][first.below(2)];
+    let right = |k: usize, column: usize| match (k / 2 + column) % 83 {
+        0 => second.below(256) as f32 - 128.0,
+        _ => 0.0,
+    };
+    let reports = check::<bf16>(METHODS[0], left, right, 0.0);
+    assert!(reports.iter().all(|report| !report.took(Detour::Vectors)));
 }
 
 #[test]

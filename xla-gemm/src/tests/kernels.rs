@@ -1,6 +1,9 @@
 //! Which kernel runs, what it keeps in the cache, and how it shares a thread with other code.
 
-use super::{Random, context, float, product, product_every_way, product_with, row_major, sets};
+use super::{
+    Random, context, float, has_matrix_kernel, product, product_every_way, product_with, row_major,
+    sets,
+};
 use crate::*;
 
 /// The name of the kernel that squares a matrix, and the bytes that the cache keeps of it.
@@ -47,7 +50,10 @@ fn each_instruction_set_runs_kernels_of_its_own() {
             assert_eq!(square::<i8, i32>(set, 8).0, "avx512vnni-i8");
         } else {
             check(square::<f32, f32>(set, 128), &single, 4 * 128);
-            check(square::<bf16, f32>(set, 128), &single, 4 * 128);
+            match has_matrix_kernel::<bf16, bf16, f32>(set) {
+                true => check(square::<bf16, f32>(set, 128), "avx512-bf16", 2 * 128),
+                false => check(square::<bf16, f32>(set, 128), &single, 4 * 128),
+            }
         }
         check(square::<f64, f64>(set, 128), &double, 8 * 128);
         check(square::<i16, i32>(set, 128), &words, 2 * 128);

@@ -32,6 +32,24 @@ fn sets() -> Vec<InstructionSet> {
     }
 }
 
+/// Whether a kernel is one that takes subnormals as zero, and so hands some tiles to another.
+fn is_matrix_kernel(name: &str) -> bool {
+    name.starts_with("amx") || name == "avx512-bf16"
+}
+
+/// Whether large products of these operands must run on such a kernel.
+fn has_matrix_kernel<L: Element, R: Element, A: Accumulator>(set: InstructionSet) -> bool {
+    let has_bf16_pairs = cfg_select! {
+        target_arch = "x86_64" => is_x86_feature_detected!("avx512bf16") && !xla_float_mode::subnormals_are_slow(),
+        _ => false,
+    };
+    match set {
+        InstructionSet::Amx => A::TYPE == ElementType::F32 || size_of::<(L, R)>() == 2,
+        InstructionSet::Avx512 => has_bf16_pairs && [L::TYPE, R::TYPE] == [ElementType::Bf16; 2],
+        _ => false,
+    }
+}
+
 /// With one core, products are cut up for the threads, but the caller takes every block: Bochs does
 /// not keep AMX's registers across a switch of threads.
 fn context(set: InstructionSet, threads: usize) -> Context {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use super::{Random, context, float, sets};
+use super::{Random, context, float, has_matrix_kernel, is_matrix_kernel, sets};
 use crate::product::Detour;
 use crate::*;
 
@@ -73,7 +73,7 @@ fn shapes(random: &mut Random) -> Vec<[usize; 4]> {
 
 /// Checks each product, on each instruction set, against `f64` sums, to within `tolerance` of the
 /// sum of the magnitudes of its terms. Threads and caching must then change no bit, and the hook
-/// must see each place once. AMX must have run if it can, and none of the values may need a detour.
+/// must see each place once. A matrix kernel must have run if one can, and none of the values may need a detour.
 fn check<L: Element, R: Element, A: Accumulator, D: Element>(
     left_value: fn(&mut Random) -> L,
     right_value: fn(&mut Random) -> R,
@@ -114,7 +114,7 @@ fn check<L: Element, R: Element, A: Accumulator, D: Element>(
         for (set, [alone, shared]) in &contexts {
             use CachePolicy::{Always, IfPacked, Never};
             let (result, kernel) = run(alone, Never);
-            on_matrix_unit += usize::from(kernel.starts_with("amx"));
+            on_matrix_unit += usize::from(is_matrix_kernel(kernel));
             for (index, (found, &(sum, scale))) in result.iter().zip(&expected).enumerate() {
                 let found = found.to_f64();
                 assert!(
@@ -128,9 +128,12 @@ fn check<L: Element, R: Element, A: Accumulator, D: Element>(
             }
         }
     }
-    let has_matrix_kernel = A::TYPE == ElementType::F32 || size_of::<(L, R)>() == 2;
-    let is_expected = has_matrix_kernel && sets().contains(&InstructionSet::Amx);
-    assert_eq!(on_matrix_unit >= 4, is_expected, "{on_matrix_unit} products ran on AMX");
+    let is_expected = sets().into_iter().any(has_matrix_kernel::<L, R, A>);
+    assert_eq!(
+        on_matrix_unit >= 4,
+        is_expected,
+        "{on_matrix_unit} products ran on a matrix kernel"
+    );
 }
 
 /// For each place in the destination, the sum and that of the magnitudes of its terms. Places that

@@ -17,7 +17,7 @@ use super::matrix::MatrixKernel;
 use crate::ElementType::{self, Bf16, U8};
 
 /// The bytes in a tile.
-const TILE: usize = 1024;
+pub const TILE: usize = 1024;
 
 pub static F32: MatrixKernel<f32> = MatrixKernel {
     name: "amx-f32",

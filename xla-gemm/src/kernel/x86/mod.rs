@@ -2,6 +2,7 @@
 
 pub mod avx2;
 pub mod avx512;
+pub mod bf16_pairs;
 mod lift;
 pub mod square;
 
