@@ -91,10 +91,9 @@ impl<T: FftNum + bytemuck::Pod> Kernel for Transform<T> {
                 self.each_row(
                     context,
                     sides,
-                    plan.get_inplace_scratch_len(),
+                    plan.get_immutable_scratch_len(),
                     |from, to, scratch| {
-                        to.copy_from_slice(from);
-                        plan.process_with_scratch(to, scratch);
+                        plan.process_immutable_with_scratch(from, to, scratch);
                         if self.kind == FftKind::Ifft {
                             to.iter_mut().for_each(|point| *point = *point / divisor);
                         }
