@@ -15,5 +15,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             message.field.retain(|field| !STREAMED.contains(&field.name()));
         }
     }
-    Ok(prost_build::Config::new().compile_fds(schema)?)
+    // In order, so that equal modules have equal bytes.
+    Ok(prost_build::Config::new().btree_map(["."]).compile_fds(schema)?)
 }

@@ -19,12 +19,14 @@ use crate::{Result, graph};
 pub(crate) fn compile(
     module: &Module,
     compilation: &mut Compilation<'_>,
-    context: &Arc<Context>,
+    (context, local_devices): (&Arc<Context>, usize),
     guard_pages: bool,
 ) -> Result<CpuExecutable> {
     // The caller need not be the service, so this verifies the module again.
     let interface = HostInterface::of(module)?;
-    let context = &context_for(compilation, context)?;
+    let contexts =
+        shares(context_for(compilation, context)?, module.devices().count(), local_devices);
+    let context = &contexts[0];
     let settings = Settings::new(compilation, context.threads())?;
     let graph = graph::import(module, compilation, context, settings.fuses)?;
     let plan = plan(&graph, &donors(module), &settings)?;
@@ -59,10 +61,23 @@ pub(crate) fn compile(
         steps,
         code,
         arena_bytes: plan.arena_bytes,
-        context: Arc::clone(context),
+        contexts,
         flushes_subnormals: settings.subnormals == Subnormals::Flush,
         texts,
     })
+}
+
+/// The context for each device, or one for them all. A program's devices run at once, so they divide the threads.
+fn shares(whole: Arc<Context>, program_devices: usize, local_devices: usize) -> Vec<Arc<Context>> {
+    match program_devices.min(local_devices) {
+        1 => vec![whole],
+        together => {
+            let threads = whole.threads() / together;
+            (0..if threads > 1 { local_devices } else { 1 })
+                .map(|_| whole.part(threads).into())
+                .collect()
+        }
+    }
 }
 
 /// The option `gemm=portable` forces a family of matrix kernels.

@@ -35,8 +35,9 @@ use std::sync::Arc;
 
 use xla_gemm::Threads;
 pub use xla_service::{
-    Argument, Client, CompileOptions, CustomCallFrame, Data, DebugOptions, DeviceOptions, Error,
-    ErrorKind, ExecuteOptions, Literal, Module, Program, Result, Stage, parse,
+    Argument, Client, Cluster, CompileOptions, CustomCallFrame, Data, DebugOptions, DeviceOptions,
+    Error, ErrorKind, ExecuteOptions, Literal, Module, Program, Result, ShardedData,
+    ShardedProgram, Stage, parse,
 };
 use xla_service::{Backend, Compilation, Device, Executable};
 
@@ -54,7 +55,7 @@ pub fn client_with(options: &DeviceOptions) -> Client {
 
 /// The backend named `cpu`. Its programs share one pool of threads and one cache of packed weights.
 pub struct CpuBackend {
-    device: Device,
+    devices: Vec<Device>,
     context: Arc<library::Context>,
     guard_pages: bool,
 }
@@ -64,12 +65,22 @@ impl CpuBackend {
     pub fn new(options: &DeviceOptions) -> Self {
         // The encoder builds its tables on first use, which need not be the first compilation's cost.
         drop(xla_jit::Compiler::new());
-        let device = Device::host(options);
+        let devices = Device::hosts(options);
+        let count = devices[0].threads();
+        // Devices that run together each borrow their share of one pool.
+        let pool = || {
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(count)
+                .thread_name(|index| format!("xla-kernel-{index}"))
+                .build()
+                .ok()
+        };
+        let shared = (devices.len() > 1 && count >= 4).then(pool).flatten();
+        let threads =
+            shared.map_or_else(|| Threads::new(count), |pool| Threads::on_pool(pool.into()));
         Self {
-            context: Arc::new(library::Context::new(
-                Threads::new(device.threads()).with_spin(options.spin),
-            )),
-            device,
+            context: Arc::new(library::Context::new(threads.with_spin(options.spin))),
+            devices,
             guard_pages: options.guard_pages,
         }
     }
@@ -81,7 +92,11 @@ impl Backend for CpuBackend {
     }
 
     fn device(&self) -> &Device {
-        &self.device
+        &self.devices[0]
+    }
+
+    fn devices(&self) -> &[Device] {
+        &self.devices
     }
 
     fn pass_names(&self) -> &[&'static str] {
@@ -93,7 +108,12 @@ impl Backend for CpuBackend {
         module: Module,
         compilation: &mut Compilation<'_>,
     ) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(compile::compile(&module, compilation, &self.context, self.guard_pages)?))
+        Ok(Box::new(compile::compile(
+            &module,
+            compilation,
+            (&self.context, self.devices.len()),
+            self.guard_pages,
+        )?))
     }
 }
 

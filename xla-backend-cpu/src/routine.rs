@@ -1,8 +1,8 @@
-//! The steps that are Rust code: library kernels, feeds and users' custom calls.
+//! The steps that are Rust code: library kernels, feeds, collectives and users' custom calls.
 
 use std::sync::Arc;
 
-use xla_hlo::{CustomCall, Literal};
+use xla_hlo::{ArrayShape, Axis, CustomCall, Exchange, Literal};
 use xla_service::{Compilation, CustomCallHandler, Runtime};
 use xla_shape::Shape;
 
@@ -16,6 +16,10 @@ pub(crate) enum Routine {
     Infeed(Shape),
     Outfeed(Shape),
     Custom(Arc<Custom>),
+    /// With the shape of its operand.
+    Exchange(Arc<(Exchange, ArrayShape)>),
+    /// The device's coordinate along this axis: its replica or its partition.
+    DeviceId(Axis),
 }
 
 pub(crate) struct Custom {
@@ -37,6 +41,8 @@ impl Routine {
     pub fn name(&self) -> &str {
         match self {
             Self::Library(kernel) => kernel.name(),
+            Self::Exchange(exchange) => exchange.0.kind.name(),
+            Self::DeviceId(_) => "device-id",
             Self::Infeed(_) => "infeed",
             Self::Outfeed(_) => "outfeed",
             Self::Custom(custom) => &custom.call.target,
@@ -45,8 +51,9 @@ impl Routine {
 
     pub fn has_side_effect(&self) -> bool {
         match self {
-            Self::Library(_) => false,
-            Self::Infeed(_) | Self::Outfeed(_) => true,
+            Self::Library(_) | Self::DeviceId(_) => false,
+            // Collectives are matched by their order, which must not depend on the CPU or its threads.
+            Self::Infeed(_) | Self::Outfeed(_) | Self::Exchange(_) => true,
             Self::Custom(custom) => custom.call.has_side_effect,
         }
     }
@@ -67,6 +74,13 @@ impl Routine {
         let inputs = call.inputs.iter().map(|input| input.bytes);
         match self {
             Self::Library(kernel) => kernel.run(call)?,
+            Self::Exchange(exchange) => {
+                runtime.exchange(&exchange.0, &exchange.1, call.inputs[0].bytes, call.outputs[0])?
+            }
+            Self::DeviceId(axis) => {
+                let id = Axis::coordinate(&[*axis], runtime.device_number()) as u32;
+                call.outputs[0].copy_from_slice(&id.to_ne_bytes());
+            }
             Self::Infeed(shape) => {
                 let value = runtime.infeed(shape)?.to_row_major()?;
                 for ((_, output), array) in
@@ -104,7 +118,7 @@ impl Routine {
 fn arrays<'s, T>(
     shapes: impl IntoIterator<Item = &'s Shape>,
     buffers: impl Iterator<Item = T>,
-) -> impl Iterator<Item = (&'s xla_shape::ArrayShape, T)> {
+) -> impl Iterator<Item = (&'s ArrayShape, T)> {
     let leaves = shapes.into_iter().flat_map(Shape::leaves);
     leaves.zip(buffers).filter_map(|((_, leaf), buffer)| Some((leaf.as_array()?, buffer)))
 }

@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use xla_hlo::{
-    ComputationId, Emitter, InferError, InstrId, Metadata, Module, Op, Signature, Source,
+    ComputationId, Emitter, InferError, InstrId, Mesh, Metadata, Module, Op, Sharding, Signature,
+    Source,
 };
 use xla_literal::{Literal, Scalar};
 use xla_shape::{ArrayShape, ElementType, Shape};
 
 use crate::Value;
+use crate::devices::stated_results;
 use crate::donation::pair_with_results;
 use crate::scopes::{Node, Scopes};
 
@@ -35,6 +37,7 @@ pub(crate) struct State {
     /// The finished computations.
     pub module: Module,
     pub parameters: Vec<Parameter>,
+    pub mesh: Mesh,
     scopes: Scopes,
     sources: FxHashMap<&'static Location<'static>, Arc<Source>>,
     error: Option<BuildError>,
@@ -44,6 +47,7 @@ pub(crate) struct State {
 pub(crate) struct Parameter {
     pub node: Option<Node>,
     pub is_donated: bool,
+    pub sharding: Option<Sharding>,
     /// With the layouts that callers use.
     shape: Shape,
 }
@@ -62,6 +66,7 @@ impl XlaBuilder {
             module: Module::new(name),
             scopes: Scopes::default(),
             parameters: Vec::new(),
+            mesh: Mesh::default(),
             sources: FxHashMap::default(),
             error: None,
         };
@@ -99,6 +104,14 @@ impl XlaBuilder {
         module.push(entry);
         let parameters = state.parameters.iter().map(|parameter| parameter.shape.clone()).collect();
         module.set_signature(Signature { parameters, result: result.clone() });
+        let mut devices = module.devices().clone();
+        let of_leaves = |parameter: &Parameter| {
+            vec![parameter.sharding.clone(); parameter.shape.leaves().len()]
+        };
+        devices.parameters = state.parameters.iter().flat_map(of_leaves).collect();
+        devices.results = vec![None; result.leaves().len()];
+        stated_results(module.entry(), module.entry().root(), &mut devices.results);
+        module.set_devices(devices);
         let donated =
             (0..state.parameters.len()).filter(|&index| state.parameters[index].is_donated);
         pair_with_results(&mut module, donated).map_err(mistake)?;
@@ -123,7 +136,8 @@ impl XlaBuilder {
         }
         let index = self.state.borrow().parameters.len();
         let value = self.op(Op::Parameter { index, shape: shape.to_row_major() }, &[]).named(name);
-        let parameter = Parameter { node: value.node, is_donated: false, shape: shape.clone() };
+        let parameter =
+            Parameter { node: value.node, is_donated: false, sharding: None, shape: shape.clone() };
         self.state.borrow_mut().parameters.push(parameter);
         value
     }

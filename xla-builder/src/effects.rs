@@ -102,7 +102,7 @@ impl XlaBuilder {
         .untuple()
     }
 
-    /// The replica's number, which is the `u32` 0.
+    /// The replica's number, as a `u32`. It is 0 unless the module is run as several.
     #[track_caller]
     pub fn replica_id(&self) -> Value<'_> {
         self.op(Op::ReplicaId, &[])
@@ -122,8 +122,8 @@ impl Value<'_> {
         self.builder.op(Op::AddDependency, &[self, token])
     }
 
-    /// Combines the array across replicas, of which there is one. [`XlaBuilder::op`] takes the
-    /// other [`Collective`]s.
+    /// Combines the array across all replicas, of which there is one unless the module is run as several.
+    /// On a mesh, use [`exchange`](Self::exchange).
     #[track_caller]
     pub fn all_reduce(self, combine: impl FnOnce(Self, Self) -> Self) -> Self {
         self.apply(Op::Collective(Collective::AllReduce {

@@ -32,6 +32,7 @@
 mod axes;
 mod builder;
 mod control;
+mod devices;
 mod donation;
 mod effects;
 mod elementwise;
@@ -49,8 +50,8 @@ pub use linear_algebra::DotDims;
 pub use value::{Operand, Value, Values};
 pub use xla_hlo::{
     Alias, BinaryOp, Collective, Comparison, ComputationId, ConvolutionDims, CustomCall, Direction,
-    FftKind, Gather, Module, Op, PadDim, RngAlgorithm, Signature, SliceDim, Transpose,
-    TriangularSolve, UnaryOp, WindowDim,
+    ExchangeKind, FftKind, Gather, Mesh, MeshError, Module, Op, PadDim, RngAlgorithm, Signature,
+    SliceDim, Transpose, TriangularSolve, UnaryOp, WindowDim,
 };
 pub use xla_literal::{Complex32, Complex64, Literal, NativeType, Scalar, bf16, f16};
 pub use xla_shape::{ArrayShape, Dims, ElementType, Layout, Shape, ShapeIndex};

@@ -40,8 +40,12 @@ struct Slot {
 impl InputArgs {
     /// One literal for each parameter, in its layout.
     pub fn load(&self, module: &Module) -> Result<Vec<Literal>> {
-        let parameters = module.signature().parameters;
-        let mut slots = slots(module, &parameters);
+        self.load_as(module, &module.signature().parameters)
+    }
+
+    /// The same, in other shapes than the parameters' own.
+    pub fn load_as(&self, module: &Module, parameters: &[Shape]) -> Result<Vec<Literal>> {
+        let mut slots = slots(module, parameters);
         let mut random = fastrand::Rng::with_seed(self.seed);
         for slot in slots.iter_mut().filter(|_| self.input.is_empty()) {
             slot.value =

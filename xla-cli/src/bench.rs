@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use xla_hlo::{Module, Shape, ShapeIndex};
-use xla_service::{Argument, Buffer, Client, Data, ExecuteOptions, Program};
+use xla_service::{Argument, Buffer, Client, Data, ExecuteOptions, LocalExecutable, Program};
 
 use crate::arguments::{InputArgs, upload};
 use crate::compiler::CompilerArgs;
+use crate::devices::Spread;
 use crate::program::Source;
 use crate::{outputs, run};
 
@@ -48,6 +49,10 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     let (client, source) = (compiler.client(), Source::read(&args.program)?);
     let start = Instant::now();
     let module = source.parse()?;
+    let parsed = start.elapsed();
+    if let Some(spread) = Spread::new(&module, compiler)? {
+        return on_devices(args, &spread, parsed);
+    }
     let program = client.compile(&module)?;
     let compile = start.elapsed();
     drop(source);
@@ -64,8 +69,68 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
         outputs::save_arrays(path, &module.trim_result(client.transfer_to_client(result)?)?)?;
     }
 
-    let (executable, device) =
-        program.as_local().zip(client.device()).context("the client is not local")?;
+    let executable = program.as_local().context("the client is not local")?;
+    report(args, &client, executable, Times { compile, first_run, warm_run, count })
+}
+
+/// Every run has the same arguments. The memory and threads are those of the first device.
+fn on_devices(args: &Args, spread: &Spread, parsed: Duration) -> Result<()> {
+    /// Bounds the memory of the samples.
+    const MOST_RUNS: f64 = 1e6;
+    let (Spread { cluster, module }, start) = (spread, Instant::now());
+    run::refuse_infeed(module, cluster.client())?;
+    let program = cluster.compile(module)?;
+    let compile = parsed + start.elapsed();
+    let inputs = spread.load(&program, &args.inputs)?;
+    let arguments = spread.distribute(&program, &inputs)?;
+    let arguments: Vec<_> = arguments.iter().collect();
+    let time = || {
+        let start = Instant::now();
+        cluster.execute(&program, &arguments).map(|_| start.elapsed())
+    };
+    let first_run = time()?;
+    let mut count = (args.seconds.div_duration_f64(time()?).min(MOST_RUNS) as usize)
+        .max(FEWEST_SAMPLES)
+        .to_le_bytes();
+    // All processes must make as many runs.
+    if let Some(job) = xla_mpi::Job::current() {
+        count = *job.gather(&count)?.first_chunk().context("no process answered")?;
+    }
+    let mut samples =
+        (0..usize::from_le_bytes(count)).map(|_| time()).collect::<Result<Vec<_>, _>>()?;
+    samples.sort_unstable();
+    let result = args
+        .output
+        .as_ref()
+        .map(|_| spread.collect(&cluster.execute(&program, &arguments)?, &inputs))
+        .transpose()?;
+    if cluster.process() > 0 {
+        return Ok(());
+    }
+    args.output
+        .iter()
+        .zip(&result)
+        .try_for_each(|(path, result)| outputs::save_arrays(path, result))?;
+    let times = Times {
+        compile,
+        first_run,
+        warm_run: samples[samples.len() / 2].as_secs_f64(),
+        count: samples.len(),
+    };
+    report(args, cluster.client(), program.executable(), times)
+}
+
+struct Times {
+    compile: Duration,
+    first_run: Duration,
+    /// The median, in seconds, of `count` runs.
+    warm_run: f64,
+    count: usize,
+}
+
+fn report(args: &Args, client: &Client, executable: &LocalExecutable, times: Times) -> Result<()> {
+    let Times { compile, first_run, warm_run, count } = times;
+    let device = client.device().context("the client is not local")?;
     let (temp, cached) = (executable.temp_bytes(), executable.cached_bytes());
     let (peak, threads) = (device.allocator().stats().peak_bytes_in_use, device.threads());
     let report = if args.json {

@@ -28,7 +28,7 @@ pub fn against_evaluator(
 
 /// Integers must be equal. Floats need `|got - want| <= t * (|want| + rms(want))`, which leaves room
 /// for another order of summation even where a sum cancels.
-fn compare(expected: &Literal, actual: &Literal) -> Result<()> {
+pub fn compare(expected: &Literal, actual: &Literal) -> Result<()> {
     for (position, (want, got)) in expected.arrays().into_iter().zip(actual.arrays()).enumerate() {
         let t = match want.array_shape()?.element_type().real_type() {
             ElementType::F64 => 1e-10,

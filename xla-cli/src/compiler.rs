@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 
 use clap::ValueEnum;
+use xla_hlo::MAX_DEVICES;
 use xla_service::{Client, DebugOptions, DeviceOptions, Interpreter};
 
 #[derive(clap::Args)]
@@ -14,6 +15,9 @@ pub struct CompilerArgs {
     /// Threads for kernels [default: the cores that this process may use]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// Devices to run on, in all processes together [default: as few as the program needs]
+    #[arg(long, global = true, value_name = "N", value_parser = device_count)]
+    pub devices: Option<usize>,
     /// Passes to skip; `xla opt --list-passes` names them
     #[arg(long, global = true, value_name = "A,B", value_delimiter = ',')]
     disable_passes: Vec<String>,
@@ -28,6 +32,13 @@ pub enum BackendName {
     Interpreter,
 }
 
+fn device_count(text: &str) -> Result<usize, String> {
+    text.parse()
+        .ok()
+        .filter(|count| (1..=MAX_DEVICES).contains(count))
+        .ok_or_else(|| format!("it must be from 1 to {MAX_DEVICES}"))
+}
+
 impl CompilerArgs {
     pub fn debug_options(&self) -> DebugOptions {
         let names = self.disable_passes.iter().map(|name| name.trim());
@@ -39,7 +50,7 @@ impl CompilerArgs {
     }
 
     pub fn client_on(&self, mut device: DeviceOptions) -> Client {
-        device.threads = self.threads;
+        device.threads = self.threads.or(device.threads);
         let client = match self.backend {
             BackendName::Cpu => xla_backend_cpu::client_with(&device),
             BackendName::Interpreter => Client::new(Interpreter::new(&device)),

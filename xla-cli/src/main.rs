@@ -4,6 +4,7 @@ mod arguments;
 mod bench;
 mod check;
 mod compiler;
+mod devices;
 mod graph;
 mod inputs;
 #[cfg(unix)]
@@ -41,6 +42,7 @@ const EXAMPLES: &str = "\
 Examples:
   xla run model.hlo --input inputs.npz --output results.npz
   xla run model.mlir --check --profile
+  mpiexec -n 2 xla run sharded.mlir --devices 4
   xla bench model.hlo --input inputs.npz
   xla opt model.hlo --stage asm
   xla graph model.hlo --stage fused -o model.svg

@@ -9,13 +9,14 @@ use xla_service::{Client, CompileOptions, Module, Stage};
 
 use crate::compiler::CompilerArgs;
 use crate::report::WrongUsage;
-use crate::{inputs, outputs, program};
+use crate::{devices, inputs, outputs, program};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   xla opt model.hlo                       HLO after the shared passes
   xla opt model.hlo --passes inline,dce   after just these
+  xla opt sharded.mlir --devices 4        what each device runs
   xla opt model.hlo --stage asm           the machine code
   xla opt model.mlir --passes= -o m.pb    converted, with no pass run")]
 pub struct Args {
@@ -55,7 +56,7 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
             "StableHLO is only read; write HLO text (.hlo) or an HloModuleProto (.pb)".into()
         )
     );
-    let module = program::load(path)?;
+    let module = devices::for_each_device(program::load(path)?, compiler)?;
     if args.stage != Stage::Hlo {
         ensure!(
             args.passes.is_none() && !as_proto,

@@ -14,7 +14,7 @@ use crate::compiler::CompilerArgs;
 #[command(next_help_heading = "Remote")]
 pub struct RemoteArgs {
     /// Run on the `xla serve` at this address
-    #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["backend", "threads"])]
+    #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["backend", "devices", "threads"])]
     remote: Option<String>,
     /// Send the bearer token in this file
     #[arg(long, value_name = "FILE", requires = "remote")]
@@ -28,6 +28,10 @@ pub struct RemoteArgs {
 }
 
 impl RemoteArgs {
+    pub fn is_local(&self) -> bool {
+        self.remote.is_none()
+    }
+
     /// A client of the server if one is named, and otherwise a local one.
     pub fn client(&self, compiler: &CompilerArgs) -> Result<Client> {
         let Some(address) = &self.remote else { return Ok(compiler.client()) };

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use xla_hlo::{Literal, Module, Op};
 use xla_service::{Argument, Client, Data, ExecuteOptions, Program};
 
 use crate::arguments::{InputArgs, upload};
 use crate::compiler::CompilerArgs;
+use crate::devices::Spread;
 use crate::profile::Profiler;
 use crate::remote::RemoteArgs;
 use crate::report::say;
@@ -19,6 +20,7 @@ Examples:
   xla run model.hlo --input inputs.npz --output results.npz
   xla run model.hlo --input weights.safetensors --input tokens.npy --cast
   xla run model.mlir --check --profile
+  xla run sharded.mlir --devices 4 --check
   xla run model.pb --remote localhost:1685")]
 pub struct Args {
     /// HLO text, an HloModuleProto, or StableHLO; `-` is standard input
@@ -47,6 +49,11 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
         outputs::check_destination(path, &module.result_at_bounds())?;
     }
     args.trace.as_deref().map(outputs::check_writable).transpose()?;
+    if args.remote.is_local()
+        && let Some(spread) = Spread::new(&module, compiler)?
+    {
+        return on_devices(args, &spread);
+    }
     let arguments = args.inputs.load(&module)?;
     let client = args.remote.client(compiler)?;
     refuse_infeed(&module, &client)?;
@@ -62,10 +69,38 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     }
     let result = module.trim_result(result)?;
 
+    show(args, &result, &profiler)
+}
+
+fn on_devices(args: &Args, spread: &Spread) -> Result<()> {
+    let (Spread { cluster, module }, profiler) = (spread, Profiler::default());
+    refuse_infeed(module, cluster.client())?;
+    let program = cluster.compile(module)?;
+    let inputs = spread.load(&program, &args.inputs)?;
+    let arguments = spread.distribute(&program, &inputs)?;
+    let run = || cluster.execute(&program, &arguments.iter().collect::<Vec<_>>());
+    let mut result = run()?;
+    if args.profile || args.trace.is_some() {
+        run()?;
+        result = profiler.watch(|| tracing::info_span!("warm run").in_scope(run))?;
+    }
+    let result = spread.collect(&result, &inputs)?;
+    if cluster.process() > 0 {
+        return Ok(());
+    }
+    if args.check {
+        check::compare(&spread.evaluate(&inputs)?, &result)
+            .context("the results differ from the evaluator's")?;
+        say("the results agree with the evaluator's");
+    }
+    show(args, &result, &profiler)
+}
+
+fn show(args: &Args, result: &Literal, profiler: &Profiler) -> Result<()> {
     // Files come first: the reader of standard output may leave at any time.
     let (records, mut text) = (profiler.records(), String::new());
     match &args.output {
-        Some(path) => outputs::save_arrays(path, &result)?,
+        Some(path) => outputs::save_arrays(path, result)?,
         None => text.extend(result.arrays().iter().map(|array| format!("{array}\n"))),
     }
     if let Some(path) = &args.trace {

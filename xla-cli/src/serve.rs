@@ -51,7 +51,7 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 struct Limits {
-    /// Device memory, in bytes or with K, M or G
+    /// Each device's memory, in bytes or with K, M or G
     #[arg(long, value_name = "SIZE", default_value = "8G", value_parser = size)]
     memory_limit: usize,
     /// The largest request or response
@@ -105,8 +105,11 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     options.handle_grace = limits.handle_grace.unwrap_or(options.handle_grace);
     options.drain_timeout = limits.drain_timeout.unwrap_or(options.drain_timeout);
 
-    let client =
-        compiler.client_on(DeviceOptions::default().with_memory_limit(limits.memory_limit));
+    let client = compiler.client_on(
+        DeviceOptions::default()
+            .with_memory_limit(limits.memory_limit)
+            .with_devices(compiler.devices.unwrap_or(1)),
+    );
     // A wrong --disable-passes should stop the server now, and not fail every call later.
     client.compile(&xla_hlo::parse(
         "HloModule start_up\nENTRY main { ROOT nothing = () tuple() }",

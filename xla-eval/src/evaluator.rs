@@ -6,7 +6,7 @@ use xla_hlo::{Computation, CustomCall, Emitter, InferError, Literal, Module, Op,
 use crate::array::{Array, build};
 use crate::element_function::{ElementFunction, Elements};
 use crate::{
-    EvalError, Result, contraction, elementwise, fft, indexing, linear_algebra, movement,
+    EvalError, Result, contraction, elementwise, exchange, fft, indexing, linear_algebra, movement,
     reduction, sort,
 };
 
@@ -18,7 +18,7 @@ pub fn evaluate(module: &Module, arguments: &[Literal]) -> Result {
 /// The failure of a [`Host`].
 pub type HostError = Box<dyn std::error::Error + Send + Sync>;
 
-/// The world outside a program. By default it has no feeds and no custom calls, and never cancels.
+/// The world outside a program. By default it has no feeds, custom calls or other devices, and never cancels.
 pub trait Host {
     /// The next value for the program, which must be compatible with `shape`.
     fn infeed(&self, shape: &Shape) -> std::result::Result<Literal, HostError> {
@@ -39,6 +39,22 @@ pub trait Host {
         Err(format!("custom call `{}` is not registered", call.target).into())
     }
 
+    /// Which of the module's [devices](Module::devices) this is.
+    fn device(&self) -> usize {
+        0
+    }
+
+    /// Sends an array to each of the devices `targets`, and gives the one of its shape that each of `sources` sends here.
+    /// This device may be in both lists.
+    fn swap(
+        &self,
+        _value: &Literal,
+        _targets: &[usize],
+        _sources: &[usize],
+    ) -> std::result::Result<Vec<Literal>, HostError> {
+        Err("the program has collectives, but there are no other devices".into())
+    }
+
     /// Whether to stop. It is asked very often, so it should be cheap.
     fn is_cancelled(&self) -> bool {
         false
@@ -53,7 +69,7 @@ impl Host for NoHost {}
 #[derive(Clone, Copy)]
 pub struct Evaluator<'a> {
     pub(crate) module: &'a Module,
-    host: &'a dyn Host,
+    pub(crate) host: &'a dyn Host,
 }
 
 impl<'a> Evaluator<'a> {
@@ -176,6 +192,19 @@ impl<'a> Evaluator<'a> {
                 .outfeed(operands[0].clone())
                 .map(|()| Literal::token())
                 .map_err(EvalError::Host),
+            Op::ReplicaId | Op::PartitionId => {
+                let (device, partitions) =
+                    (self.host.device(), self.module.devices().partitions.max(1));
+                let device = device % self.module.devices().count().max(1);
+                Ok(Literal::scalar(if *op == Op::ReplicaId {
+                    device / partitions
+                } else {
+                    device % partitions
+                } as u32))
+            }
+            Op::CustomCall(_) if let Some(own) = op.as_exchange() => {
+                exchange::exchange(self, &own, &operands[0], shape)
+            }
             Op::CustomCall(call) if !op.is_fma() => {
                 let value = self.host.custom_call(call, operands).map_err(EvalError::Host)?;
                 admit(&value, shape, || format!("the result of custom call `{}`", call.target))
@@ -246,9 +275,7 @@ impl<'a> Evaluator<'a> {
             | Op::RngBitGenerator { .. }
             | Op::BitcastConvert(_)
             | Op::GetDimensionSize(_)
-            | Op::Collective(_)
-            | Op::ReplicaId
-            | Op::PartitionId => self.composite(op, operands),
+            | Op::Collective(_) => self.composite(op, operands),
             Op::Parameter { .. } | Op::Rng { .. } => {
                 Err(InferError::new(op.name(), "has no value outside a run").into())
             }
@@ -265,6 +292,8 @@ impl<'a> Evaluator<'a> {
             | Op::AfterAll
             | Op::Infeed(_)
             | Op::Outfeed
+            | Op::ReplicaId
+            | Op::PartitionId
             | Op::CustomCall(_) => {
                 unreachable!("{} is not a function of arrays", op.name())
             }

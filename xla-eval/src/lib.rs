@@ -20,6 +20,7 @@ mod element_function;
 mod elementwise;
 mod error;
 mod evaluator;
+mod exchange;
 mod fft;
 mod indexing;
 mod linear_algebra;

@@ -63,6 +63,12 @@ impl Context {
         product::kernel_name(self.instruction_set, sums, operands, layouts)
     }
 
+    /// The same cache and kernels, on other threads.
+    #[must_use]
+    pub fn with_threads(self, threads: Threads) -> Self {
+        Self { threads: threads.into(), ..self }
+    }
+
     /// The threads, which can run other loops too.
     pub fn threads(&self) -> &Threads {
         &self.threads

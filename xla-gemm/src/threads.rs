@@ -119,6 +119,22 @@ impl Threads {
         Self { shared: Shared::new(pool.current_num_threads(), false), pool: Some(pool).into() }
     }
 
+    /// At most `count` of the same threads, for a caller that runs at the same time as others.
+    ///
+    /// Only a pool that is borrowed can be shared so. With any other, the caller works alone.
+    pub fn part(&self, count: usize) -> Self {
+        let Some(pool) =
+            self.pool.get().and_then(Option::as_ref).filter(|_| !self.shared.owns_pool)
+        else {
+            return Self::new(1);
+        };
+        let part = Self {
+            shared: Shared::new(count.clamp(1, self.count()), false),
+            pool: Some(Arc::clone(pool)).into(),
+        };
+        part.with_spin(Duration::from_nanos(self.shared.spin_nanoseconds.load(Relaxed)))
+    }
+
     /// Sets how long an idle helper watches for the next loop before it sleeps. The default is 50 µs.
     #[must_use]
     pub fn with_spin(self, spin: Duration) -> Self {

@@ -267,7 +267,7 @@ pub struct CustomCall {
     pub has_side_effect: bool,
 }
 
-/// Communication among replicas. With one replica, each gives back its operands, unless it says otherwise.
+/// Communication on one device. Each gives back its operands, unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Collective {
     /// `all-reduce`.

@@ -6,7 +6,7 @@ use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
 use smallvec::SmallVec;
 use xla_shape::{ArrayShape, Shape};
 
-use crate::{Op, Signature};
+use crate::{BinaryOp, Op, Signature};
 
 /// Names an instruction within its computation. Operands have lower ids than their users.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -163,6 +163,19 @@ impl Computation {
     /// An instruction's op and operands, for matching against a pattern.
     pub fn parts(&self, id: InstrId) -> (&Op, &[InstrId]) {
         (&self[id].op, &self[id].operands)
+    }
+
+    /// The op, if the result is just that op on the first parameter and the second, or in either order where it commutes.
+    pub fn as_binary_op(&self) -> Option<BinaryOp> {
+        let mut root = self.root();
+        while let (op, &[annotated]) = self.parts(root)
+            && op.annotation_kind().is_some()
+        {
+            root = annotated;
+        }
+        let (&Op::Binary(op), &[a, b]) = self.parts(root) else { return None };
+        let commutes = op.identity(self[root].array().element_type()).is_some();
+        (self.parameters == [a, b] || (commutes && self.parameters == [b, a])).then_some(op)
     }
 
     /// The metadata of an instruction, to change.

@@ -1,5 +1,6 @@
 //! The operations that act on each element alone, and the types that they accept.
 
+use xla_literal::{Complex64, Scalar};
 use xla_shape::{ElementKind, ElementType};
 
 use crate::named_enum;
@@ -134,6 +135,22 @@ impl UnaryOp {
 }
 
 impl BinaryOp {
+    /// The value that changes no other, if the op may combine elements of this type in any order.
+    ///
+    /// For a sum of floats it is -0, which keeps the sign of a zero.
+    pub fn identity(self, ty: ElementType) -> Option<Scalar> {
+        self.result_type(ty)?;
+        Some(match self {
+            Self::Add if ty.is_complex() => Scalar::Complex(Complex64::new(-0.0, -0.0)),
+            Self::Add | Self::Or | Self::Xor => Scalar::Float(-0.0).convert(ty),
+            Self::Multiply => Scalar::Signed(1).convert(ty),
+            Self::And => Scalar::Signed(-1).convert(ty),
+            Self::Maximum if !ty.is_complex() => Scalar::lowest(ty),
+            Self::Minimum if !ty.is_complex() => Scalar::highest(ty),
+            _ => return None,
+        })
+    }
+
     /// The result's element type, or `None` if the operation does not accept `operand`.
     pub fn result_type(self, operand: ElementType) -> Option<ElementType> {
         let inexact = operand.is_float() || operand.is_complex();

@@ -25,11 +25,13 @@
 //!   depends on them, is spelled out when it is read ([`Emitter::bitcast`]).
 //!
 //! Shapes are static: a bounded dynamic size is lowered, as it is read, to masks and a scalar beside the array.
-//! Sharding and more than one replica are left out on purpose.
+//!
+//! A module is written for some [`Devices`], which is one unless it says otherwise.
 
 mod attributes;
 mod computation;
 mod cost;
+mod devices;
 mod elementwise;
 mod emitter;
 mod expand;
@@ -47,9 +49,16 @@ mod verify;
 pub use attributes::*;
 pub use computation::{Computation, Instr, InstrId, Metadata, Operands, Source};
 pub use cost::Cost;
+pub use devices::{
+    Annotation, AnnotationKind, Axis, Devices, Exchange, ExchangeKind, MAX_DEVICES, Mesh,
+    MeshError, Sharding,
+};
 pub use elementwise::{BinaryOp, Comparison, Direction, UnaryOp};
 pub use emitter::Emitter;
-pub use expand::{expand_composites, expand_composites_but_rng, expand_composites_with_seed};
+pub use expand::{
+    expand_composites, expand_composites_but_rng, expand_composites_for_partitioning,
+    expand_composites_with_seed,
+};
 pub use infer::{InferError, infer};
 pub use module::{Alias, ComputationId, Module, Signature};
 pub use op::Op;

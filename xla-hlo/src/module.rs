@@ -6,8 +6,8 @@ use std::sync::Arc;
 use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
 use xla_shape::{Shape, ShapeIndex};
 
-use crate::Computation;
 use crate::interchange::{Conventions, Place};
+use crate::{AnnotationKind, Computation, Devices, Op};
 
 /// Names a computation within its module. Callees have lower ids than their callers.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -38,6 +38,8 @@ pub struct Module {
     pub(crate) bounded_result: Option<Arc<[Place]>>,
     /// How XLA calls the custom calls, if any came with more than the defaults.
     pub(crate) conventions: Option<Arc<Conventions>>,
+    /// `None` for one device.
+    devices: Option<Arc<Devices>>,
 }
 
 /// The shapes that a computation takes and gives.
@@ -70,16 +72,18 @@ impl Module {
             computations: PrimaryMap::new(),
             bounded_result: None,
             conventions: None,
+            devices: None,
         }
     }
 
-    /// A module with this one's name, layouts and aliases but no computations, for a pass to fill.
+    /// A module with this one's name, layouts, aliases and devices but no computations, for a pass to fill.
     pub fn without_computations(&self) -> Self {
         Self {
             entry_layout: self.entry_layout.clone(),
             input_output_alias: self.input_output_alias.clone(),
             bounded_result: self.bounded_result.clone(),
             conventions: self.conventions.clone(),
+            devices: self.devices.clone(),
             ..Self::new(self.name.clone())
         }
     }
@@ -117,6 +121,32 @@ impl Module {
     /// Sets the layouts that callers use, keeping `entry_layout` as `None` if the entry already has them.
     pub fn set_signature(&mut self, signature: Signature) {
         self.entry_layout = (signature != self.entry().signature()).then_some(signature);
+    }
+
+    /// The devices that it is written for.
+    pub fn devices(&self) -> &Devices {
+        self.devices.as_deref().unwrap_or(Devices::ONE)
+    }
+
+    /// Whether one device can do all that it does. Shardings can be passed over; replicas and manual regions cannot.
+    pub fn can_run_on_one_device(&self) -> bool {
+        self.devices.as_ref().is_none_or(|devices| {
+            devices.is_global && devices.replicas == 1 && !self.has_manual_parts()
+        })
+    }
+
+    pub(crate) fn has_manual_parts(&self) -> bool {
+        let is_manual = |op: &Op| {
+            op.annotation_kind().is_some_and(|kind| kind != AnnotationKind::Constraint)
+                || op.exchange_name().is_some()
+        };
+        self.iter()
+            .any(|(_, computation)| computation.iter().any(|(_, instr)| is_manual(&instr.op)))
+    }
+
+    /// Sets the devices, and changes no instruction.
+    pub fn set_devices(&mut self, devices: Devices) {
+        self.devices = (devices.count() != 1).then(|| Arc::new(devices));
     }
 
     /// A computation, in the form that is cheap to keep or to put in another module.
@@ -187,6 +217,7 @@ impl PartialEq for Module {
             && self.entry_layout == other.entry_layout
             && self.input_output_alias == other.input_output_alias
             && self.bounded_result == other.bounded_result
+            && self.devices == other.devices
     }
 }
 

@@ -197,11 +197,11 @@ pub enum Op {
     Outfeed,
     /// `(x)`: the size of this dimension, as an `s32`.
     GetDimensionSize(usize),
-    /// `(N arrays)`: communication among one replica.
+    /// `(N arrays)`: communication on one device. Among several it is an [`exchange`](Self::exchange).
     Collective(Collective),
-    /// The `u32` 0.
+    /// The number of the device's replica, as a `u32`.
     ReplicaId,
-    /// The `u32` 0.
+    /// The number of the device's partition, as a `u32`.
     PartitionId,
 }
 
@@ -339,7 +339,7 @@ impl Op {
             Self::While { .. } => "while",
             Self::Conditional(_) => "conditional",
             Self::CustomCall(_) if self.is_fma() => "fma",
-            Self::CustomCall(_) => "custom-call",
+            Self::CustomCall(_) => self.exchange_name().unwrap_or("custom-call"),
             Self::AfterAll => "after-all",
             Self::AddDependency => "add-dependency",
             Self::OptimizationBarrier => "opt-barrier",

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use crate::interchange::{API_VERSIONS, Convention, Written};
+use crate::interchange::{API_VERSIONS, Convention, Grouping, Tiling, Written};
 use crate::names::identifier;
 use crate::*;
 
@@ -12,6 +12,11 @@ impl Display for Module {
         let written = Written::new(self);
         let module = &written.module;
         write!(f, "HloModule {}", identifier(&module.name))?;
+        let devices = module.devices();
+        // XLA schedules a module after partitioning it, so this tells one device's program from the whole one.
+        if devices.partitions > 1 && !devices.is_global {
+            f.write_str(", is_scheduled=true")?;
+        }
         if !module.input_output_alias.is_empty() {
             let aliases = aliases(&module.input_output_alias, ", may-alias");
             write!(f, ", input_output_alias={{ {aliases} }}")?;
@@ -19,6 +24,13 @@ impl Display for Module {
         if written.needs_signature() {
             let (parameters, result) = (shapes(&module.signature().parameters), written.result());
             write!(f, ", entry_computation_layout={{({parameters})->{result}}}")?;
+        }
+        for (key, count) in
+            [("replica_count", devices.replicas), ("num_partitions", devices.partitions)]
+        {
+            if count > 1 {
+                write!(f, ", {key}={count}")?;
+            }
         }
         let names = module.computation_names();
         for (id, _) in module.iter() {
@@ -57,11 +69,23 @@ fn write_instructions(
                 joined(instr.operands.iter().map(|operand| name_in(&names, operand.index())), ", ")
             ),
         }?;
+        if let Op::Collective(collective) = instr.op {
+            write_grouping(f, collective, written.grouping(owner, id))?;
+        }
         write_attributes(f, computation, instr, &|callee| name_in(callees, callee.index()))?;
         written
             .convention(owner, id)
             .map(|convention| write_convention(f, convention))
             .transpose()?;
+        match written.tilings(owner, id) {
+            None => {}
+            Some([only]) if instr.shape.as_tuple().is_none_or(<[_]>::is_empty) => {
+                write!(f, ", sharding={only}")?
+            }
+            Some(tilings) => {
+                write!(f, ", sharding={{{}}}", joined(tilings.iter().map(Tiling::to_string), ", "))?
+            }
+        }
         if let Some(source) = instr.metadata.source.as_deref().filter(|_| !f.alternate()) {
             write_source(f, source)?;
         }
@@ -209,25 +233,39 @@ fn write_attributes(
             backend_config if !call.backend_config.is_empty() => quoted(&call.backend_config)
         ),
         Op::Collective(collective) => match collective {
-            Collective::AllReduce { reducer } => {
-                put!(replica_groups => "{}", to_apply => name(reducer))
-            }
+            Collective::AllReduce { reducer } => put!(to_apply => name(reducer)),
             Collective::AllGather { dimension }
             | Collective::AllToAll { dimension: Some(dimension) } => {
-                put!(replica_groups => "{}", dimensions => list(&[*dimension]))
+                put!(dimensions => list(&[*dimension]))
             }
             Collective::ReduceScatter { dimension, reducer } => {
-                put!(replica_groups => "{}", dimensions => list(&[*dimension]), to_apply => name(reducer))
+                put!(dimensions => list(&[*dimension]), to_apply => name(reducer))
             }
-            Collective::AllToAll { dimension: None } | Collective::Broadcast => {
-                put!(replica_groups => "{}")
-            }
-            Collective::Permute { to_self } => {
-                put!(source_target_pairs => if *to_self { "{{0,0}}" } else { "{}" })
-            }
+            Collective::AllToAll { dimension: None }
+            | Collective::Broadcast
+            | Collective::Permute { .. } => {}
         },
     }
     Ok(())
+}
+
+fn write_grouping(
+    f: &mut Formatter<'_>,
+    collective: Collective,
+    grouping: Option<&Grouping>,
+) -> fmt::Result {
+    let alone = Grouping::on_one_device(collective);
+    let Grouping { groups, channel, uses_global_ids } = grouping.unwrap_or(&alone);
+    if *channel > 0 {
+        write!(f, ", channel_id={channel}")?;
+    }
+    let key = if matches!(collective, Collective::Permute { .. }) {
+        "source_target_pairs"
+    } else {
+        "replica_groups"
+    };
+    write!(f, ", {key}={{{}}}", joined(groups.iter().map(|group| list(group)), ","))?;
+    f.write_str(if *uses_global_ids { ", use_global_device_ids=true" } else { "" })
 }
 
 fn write_convention(f: &mut Formatter<'_>, convention: &Convention) -> fmt::Result {

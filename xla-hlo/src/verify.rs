@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 use xla_shape::Shape;
 
-use crate::{Computation, ComputationId, Instr, InstrId, Module, Op, infer};
+use crate::{Computation, ComputationId, Instr, InstrId, MAX_DEVICES, Module, Op, infer};
 
 /// The longest chain of computations that call one another. It bounds the stack of whatever follows calls.
 pub const MAX_CALL_DEPTH: usize = 128;
@@ -97,6 +97,10 @@ pub(crate) fn check_module(module: &Module) -> Result<(), String> {
         return Err("there is no computation".into());
     }
     check_limits(module)?;
+    let count = module.devices().count();
+    if !(1..=MAX_DEVICES).contains(&count) {
+        return Err(format!("it is for {count} devices, and the limits are 1 and {MAX_DEVICES}"));
+    }
     let entry = module.entry().signature();
     if let Some(layout) =
         module.entry_layout.as_ref().filter(|layout| layout.to_row_major() != entry)

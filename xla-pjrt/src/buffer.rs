@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use xla_service::{ArrayShape, Error, Literal, Result, ScopedShapedBuffer};
 
 use crate::abi::{OutSlice, Query};
-use crate::client::local_device;
+use crate::device::Device;
 use crate::element_type;
 use crate::event::Event;
 use crate::memory::Memory;
@@ -42,6 +42,10 @@ impl Buffer {
         Self { ready, planned_address: address.map(<*const u8>::expose_provenance), ..self }
     }
 
+    pub fn device(&self) -> &'static Device {
+        self.memory.device()
+    }
+
     pub fn data(&self) -> Result<ScopedShapedBuffer> {
         self.data
             .lock()
@@ -57,7 +61,7 @@ impl Buffer {
 
     /// Waits for the contents, and gives them with no copy.
     pub fn literal(&self) -> Result<Literal> {
-        local_device().transfer_manager().view_as_literal(&self.data()?)
+        self.device().local().transfer_manager().view_as_literal(&self.data()?)
     }
 
     fn leaf(&self) -> Result<xla_service::Buffer> {
@@ -79,6 +83,10 @@ pub(crate) fn dynamic_dimensions(query: &mut Query<'_, Buffer, OutSlice<usize>>)
 
 pub(crate) fn size(query: &mut Query<'_, Buffer, usize>) -> Result<()> {
     query.reply(query.subject.shape.byte_size())
+}
+
+pub(crate) fn device(query: &mut Query<'_, Buffer, &'static Device>) -> Result<()> {
+    query.reply(query.subject.device())
 }
 
 pub(crate) fn memory(query: &mut Query<'_, Buffer, &'static Memory>) -> Result<()> {

@@ -1,31 +1,30 @@
 //! From a program and its options, as the caller encodes them, to an executable.
 
-use std::collections::BTreeMap;
-
-use prost::Message;
+use xla_hlo::{Alias, Sharding};
 use xla_service::{CompileOptions, DebugOptions, Error, Module, Result, Shape, Signature};
 use xla_stablehlo::{Placement, Program};
 
 use crate::abi::{Header, InSlice, Out};
-use crate::client::CLIENT;
+use crate::client::Client;
 use crate::executable::{Compiled, Executable};
 use crate::layout;
-use crate::memory::{self, Memory};
+use crate::memory::Kind;
+use crate::options::Options;
 
 /// All that an executable is made from.
 pub(crate) struct Recipe {
-    /// With the layouts of its parameters and result.
+    /// What each device runs, with the layouts of its parameters and result.
     pub module: Module,
     /// Those that are left out at the end are the default.
-    pub parameter_memories: Vec<&'static Memory>,
-    pub output_memories: Vec<&'static Memory>,
+    pub parameter_memories: Vec<Kind>,
+    pub output_memories: Vec<Kind>,
     /// A `CompileOptionsProto`.
     pub options: Vec<u8>,
 }
 
 #[repr(C)]
 pub(crate) struct Compile<'a> {
-    client: &'a (),
+    client: &'static Client,
     program: &'a Source,
     options: InSlice<u8>,
     executable: Out<Box<Executable>>,
@@ -39,7 +38,11 @@ struct Source {
 }
 
 pub(crate) fn compile(arguments: &mut Compile<'_>) -> Result<()> {
-    let (mut module, parameters, outputs) = read(arguments.program)?;
+    let (client, options) = (arguments.client, Options::read(arguments.options.get())?);
+    let debug_options = options.debug_options(client.cluster().client().debug_options().clone())?;
+    let (module, parameters, outputs) = read(arguments.program, &options)?;
+    let mut module = for_each_device(module, &options, &debug_options)?;
+    pair_donors(&mut module, &parameters);
     let Signature { parameters: shapes, result } = module.signature().to_row_major();
     let result = match result.as_tuple() {
         Some(elements) => {
@@ -54,19 +57,22 @@ pub(crate) fn compile(arguments: &mut Compile<'_>) -> Result<()> {
         output_memories: memories(&outputs)?,
         options: arguments.options.get().to_vec(),
     };
-    arguments.executable.set(recipe.compile()?);
+    arguments.executable.set(recipe.compile(client, &options, debug_options)?);
     Ok(())
 }
 
 /// The module, and the placements of its parameters and outputs.
-fn read(source: &Source) -> Result<(Module, Vec<Placement>, Vec<Placement>)> {
+fn read(source: &Source, options: &Options) -> Result<(Module, Vec<Placement>, Vec<Placement>)> {
     let code = source.code.get();
     let program = match source.format.get() {
         b"mlir" if xla_stablehlo::is_bytecode(code) => Program::read_bytecode(code),
         b"mlir" => Program::parse_text(&String::from_utf8_lossy(code)),
         b"hlo" => {
-            let module = xla_proto::decode_module(code).map_err(Error::invalid_argument)?;
-            return Ok((module, Vec::new(), Vec::new()));
+            let module = xla_proto::decode_module_for_replicas(
+                code,
+                options.build.replicas.try_into().unwrap_or(1),
+            );
+            return Ok((module.map_err(Error::invalid_argument)?, Vec::new(), Vec::new()));
         }
         format => {
             let format = format.escape_ascii();
@@ -77,6 +83,59 @@ fn read(source: &Source) -> Result<(Module, Vec<Placement>, Vec<Placement>)> {
     };
     let Program { module, arguments, results, .. } = program.map_err(Error::invalid_argument)?;
     Ok((module, arguments, results))
+}
+
+fn for_each_device(
+    mut module: Module,
+    options: &Options,
+    debug_options: &DebugOptions,
+) -> Result<Module> {
+    let mut devices = module.devices().clone();
+    if devices.partitions == 1 {
+        return Ok(module);
+    }
+    // The caller's arrays are whole even where it states no sharding at all.
+    devices.is_global = true;
+    for (shardings, is_open) in [
+        (&mut devices.parameters, &options.build.open_parameters),
+        (&mut devices.results, &options.build.open_results),
+    ] {
+        let closed = shardings
+            .iter_mut()
+            .zip(is_open.iter().cycle().chain(std::iter::repeat(&false)))
+            .filter(|(_, is_open)| !**is_open);
+        closed.for_each(|(sharding, _)| _ = sharding.get_or_insert_with(Sharding::default));
+    }
+    module.set_devices(devices);
+    xla_service::partition(&module, debug_options)
+}
+
+/// Shards may fit each other where the whole arrays did not.
+fn pair_donors(module: &mut Module, parameters: &[Placement]) {
+    if module.devices().partitions == 1 {
+        return;
+    }
+    let signature = module.signature();
+    let mut free = signature.result.leaves();
+    free.retain(|(index, leaf)| {
+        leaf.as_array().is_some()
+            && module.input_output_alias.iter().all(|alias| alias.output != *index)
+    });
+    for (parameter, (placement, shape)) in parameters.iter().zip(&signature.parameters).enumerate()
+    {
+        if placement.is_donated
+            && module.input_output_alias.iter().all(|alias| alias.parameter != parameter)
+            && let Some(array) = shape.as_array()
+            && let Some(found) =
+                free.iter().position(|(_, leaf)| leaf.byte_size() == array.byte_size())
+        {
+            module.input_output_alias.push(Alias {
+                output: free.remove(found).0,
+                parameter,
+                parameter_index: Default::default(),
+            });
+        }
+    }
 }
 
 fn with_layouts(shapes: &[Shape], placements: &[Placement]) -> Result<Vec<Shape>> {
@@ -90,62 +149,34 @@ fn with_layouts(shapes: &[Shape], placements: &[Placement]) -> Result<Vec<Shape>
     shapes.iter().enumerate().map(arrange).collect()
 }
 
-fn memories(placements: &[Placement]) -> Result<Vec<&'static Memory>> {
+fn memories(placements: &[Placement]) -> Result<Vec<Kind>> {
     let kinds = placements.iter().map(|placement| placement.memory_kind.as_deref());
-    kinds.map(|kind| kind.map_or(Ok(&memory::DEFAULT), Memory::of_kind)).collect()
+    kinds.map(|kind| kind.map_or(Ok(Kind::default()), Kind::named)).collect()
 }
 
 impl Recipe {
-    pub fn compile(self) -> Result<Box<Executable>> {
-        let options = CompileOptions::default().with_debug_options(debug_options(&self.options)?);
-        Compiled::new(self, &options).map(|compiled| Box::new(compiled.into()))
-    }
-}
-
-/// The part of a `CompileOptionsProto` that holds JAX's `compiler_options`. With one device nothing else in it matters.
-#[derive(Message)]
-struct Options {
-    #[prost(btree_map = "string, message", tag = "7")]
-    overrides: BTreeMap<String, OptionValue>,
-}
-
-#[derive(PartialEq, Message)]
-struct OptionValue {
-    #[prost(string, optional, tag = "1")]
-    text: Option<String>,
-    #[prost(bool, optional, tag = "2")]
-    switch: Option<bool>,
-    #[prost(int64, optional, tag = "3")]
-    integer: Option<i64>,
-    #[prost(double, optional, tag = "4")]
-    float: Option<f64>,
-}
-
-fn debug_options(encoded: &[u8]) -> Result<DebugOptions> {
-    let unreadable = |error| {
-        Error::invalid_argument(format_args!("the compile options cannot be read: {error}"))
-    };
-    let mut options = CLIENT.debug_options().clone();
-    for (name, value) in Options::decode(encoded).map_err(unreadable)?.overrides {
-        let OptionValue { text, switch, integer, float } = value;
-        let as_text = [
-            switch.map(|x| x.to_string()),
-            integer.map(|x| x.to_string()),
-            float.map(|x| x.to_string()),
-        ];
-        let value = text.or(as_text.into_iter().flatten().next()).unwrap_or_default();
-        match options.set(&name, &value)? {
-            true => {}
-            // XLA has hundreds, which tune its own passes.
-            false if name.starts_with("xla_") => {
-                eprintln!("warning: compiler_options: {name} is not supported, and is ignored")
-            }
-            false => {
-                return Err(Error::invalid_argument(format_args!(
-                    "No such compile option: '{name}'"
-                )));
-            }
+    /// `options` are its own, decoded.
+    pub fn compile(
+        self,
+        client: &'static Client,
+        options: &Options,
+        debug_options: DebugOptions,
+    ) -> Result<Box<Executable>> {
+        let count = self.module.devices().count();
+        let ids = match &options.build.assignment {
+            Some(assignment) => assignment.ids(),
+            None if count == 1 => vec![client.local_devices()[0].id as i64],
+            None => (0..count as i64).collect(),
+        };
+        if ids.len() != count {
+            return Err(Error::invalid_argument(format_args!(
+                "`{}` is written for {count} devices, but is assigned {}",
+                self.module.name,
+                ids.len()
+            )));
         }
+        let devices = ids.into_iter().map(|id| client.device(id)).collect::<Result<Vec<_>>>()?;
+        let options = CompileOptions::default().with_debug_options(debug_options);
+        Compiled::new(self, client, &devices, &options).map(|compiled| Box::new(compiled.into()))
     }
-    Ok(options)
 }

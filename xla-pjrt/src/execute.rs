@@ -1,26 +1,28 @@
-//! Running a compiled program: on the caller if that is quick, and otherwise on the device's stream.
+//! Running a compiled program: on the caller if that is quick, and otherwise on its devices' streams.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use xla_service::{
-    Argument, Error, ErrorKind, ExecuteOptions, Literal, Result, ScopedShapedBuffer, Shape,
-};
+use parking_lot::Mutex;
+use xla_service::{Error, ErrorKind, ExecuteOptions, Result};
 
 use crate::abi::ffi::UserData;
 use crate::abi::{BufferLists, Header, InSlice, Out};
 use crate::buffer::Buffer;
-use crate::client::local_device;
+use crate::device::Device;
 use crate::event::Event;
-use crate::executable::{Compiled, Executable, token_stand_in};
-use crate::{ffi, queue, transfer, watchdog};
+use crate::executable::{Compiled, Executable, Seat};
+use crate::run::{Outcome, Run};
+use crate::{ffi, queue, watchdog};
 
 #[repr(C)]
 pub(crate) struct Execute<'a> {
     executable: &'a Executable,
     options: &'a Options<'a>,
     lists: BufferLists<'a, Buffer, Event>,
+    /// Where a program for one device is to run, in place of the one that it was compiled for.
+    device: Option<&'static Device>,
 }
 
 #[repr(C)]
@@ -50,148 +52,138 @@ pub(crate) fn add_user_data(AddUserData(context, data): &mut AddUserData<'_>) ->
 }
 
 pub(crate) fn execute(arguments: &mut Execute<'_>) -> Result<()> {
-    let (compiled, options) = (&**arguments.executable, arguments.options);
+    let (compiled, lists) = (&**arguments.executable, &mut arguments.lists);
     if compiled.is_deleted.load(Ordering::Relaxed) {
         return Err(Error::new(ErrorKind::FailedPrecondition, "the executable has been deleted"));
     }
-    let buffers = arguments
-        .lists
-        .arguments()
-        .ok_or_else(|| Error::invalid_argument("xlars has one device"))?;
-    let user_data = options.context.map_or(&[][..], |context| &context.0);
-    let run = Run::admit(compiled, buffers, options.not_donatable.get(), user_data)?;
-    let (outputs, end) = run.start()?;
-    arguments.lists.complete(outputs, end);
+    let chosen = arguments
+        .device
+        .filter(|_| compiled.ids.len() == 1)
+        .map(|device| Seat::new(device, &compiled.local))
+        .transpose()?;
+    let seats = chosen.as_ref().map_or(&compiled.seats[..], std::slice::from_ref);
+    if lists.device_count() != seats.len() {
+        let (wanted, given) = (seats.len(), lists.device_count());
+        return Err(Error::invalid_argument(format_args!(
+            "the program has {wanted} devices in this process, but was given arguments for {given}"
+        )));
+    }
+    let not_donatable = arguments.options.not_donatable.get();
+    let admit = |(list, seat)| Run::admit(compiled, seat, lists.arguments(list), not_donatable);
+    let options = options_of_run(compiled, seats, arguments.options.context);
+    if let ([seat], 1) = (seats, compiled.ids.len()) {
+        let outcome = start_alone(admit((0, seat))?, options)?;
+        lists.complete(0, outcome);
+    } else {
+        let outcomes = start_together(
+            compiled,
+            seats.iter().enumerate().map(admit).collect::<Result<_>>()?,
+            &options,
+        )?;
+        outcomes.into_iter().enumerate().for_each(|(list, outcome)| lists.complete(list, outcome));
+    }
     Ok(())
 }
 
-struct Run<'a> {
-    compiled: &'a Compiled,
-    buffers: &'a [&'a Buffer],
-    /// Every buffer is held before any is given up, so one that is passed twice is copied and not lost.
-    held: Vec<Option<ScopedShapedBuffer>>,
-    not_donatable: &'a [i64],
-    options: ExecuteOptions,
+fn options_of_run(
+    compiled: &Compiled,
+    seats: &[Seat],
+    context: Option<&Context>,
+) -> ExecuteOptions {
+    /// As on XLA's backends, `rng` gives other numbers on each run, and the same sequence in each process. Runs that
+    /// span processes are counted apart, as all their devices must draw the same.
+    static RUNS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+    let spans = u64::from(seats.len() < compiled.ids.len());
+    let number = RUNS[spans as usize].fetch_add(1, Ordering::Relaxed) | spans << 62;
+    let options = ExecuteOptions::default().with_seed(number);
+    let calls_out = compiled.ffi_sites.is_some() || compiled.pace.stays_with_caller;
+    let Some(Seat { device, .. }) = seats.first().filter(|_| calls_out) else { return options };
+    let user_data = context.map_or(Vec::new(), |context| context.0.clone());
+    options.with_context(ffi::Run {
+        sites: compiled.ffi_sites.clone(),
+        user_data,
+        id: number as i64,
+        device,
+    })
 }
 
-impl<'a> Run<'a> {
-    /// Makes every check of the arguments, so that none fails once a buffer has been given up.
-    fn admit(
-        compiled: &'a Compiled,
-        buffers: &'a [&'a Buffer],
-        not_donatable: &'a [i64],
-        user_data: &[UserData],
-    ) -> Result<Self> {
-        /// As on XLA's backends, `rng` gives other numbers on each run, and the same sequence in each process.
-        static RUNS: AtomicU64 = AtomicU64::new(0);
-        let parameters = &compiled.local.signature().parameters;
-        if buffers.len() != parameters.len() {
-            let (wanted, given) = (parameters.len(), buffers.len());
-            return Err(Error::invalid_argument(format_args!(
-                "the program takes {wanted} arguments, but was given {given}"
-            )));
+fn start_alone(mut run: Run<'_>, mut options: ExecuteOptions) -> Result<Outcome> {
+    let (pace, seems_quick) = (&run.compiled.pace, run.seems_quick());
+    let here = |run: &mut Run<'_>, options: &ExecuteOptions| {
+        run.wait_for_arguments()?;
+        let start = Instant::now();
+        run.here(options).inspect(|_| pace.record(start.elapsed()))
+    };
+    if pace.stays_with_caller || (seems_quick && pace.is_steady) || !queue::is_usable() {
+        return here(&mut run, &options);
+    }
+    // Its loops may be long this time. A run that changes nothing can be tried, and started again.
+    if seems_quick
+        && !run.compiled.is_donated.contains(&true)
+        && let Some(deadline) = watchdog::deadline()
+    {
+        options.cancel = Some(deadline);
+        match here(&mut run, &options) {
+            Err(error) if error.kind() == ErrorKind::Cancelled => pace.record_surprise(),
+            outcome => return outcome,
         }
-        let hold = |buffer: &Buffer, parameter: &Shape| match parameter {
-            Shape::Token => local_device().transfer_manager().share_literal(&Literal::token()),
-            Shape::Array(array) if array.is_compatible(&buffer.shape) => buffer.data(),
-            _ => Err(Error::invalid_argument(format_args!(
-                "it is {}, but its parameter is {parameter}",
-                buffer.shape
-            ))),
-        };
-        let mut held = Vec::with_capacity(buffers.len());
-        for (position, (buffer, parameter)) in buffers.iter().zip(parameters).enumerate() {
-            held.push(Some(
-                hold(buffer, parameter)
-                    .map_err(|error| error.context(format_args!("argument {position}")))?,
-            ));
-        }
-        let number = RUNS.fetch_add(1, Ordering::Relaxed);
-        let mut options = ExecuteOptions::default().with_seed(number);
-        if compiled.ffi_sites.is_some() || compiled.pace.stays_with_caller {
-            let (sites, user_data) = (compiled.ffi_sites.clone(), user_data.to_vec());
-            options = options.with_context(ffi::Run { sites, user_data, id: number as i64 });
-        }
-        Ok(Self { compiled, buffers, held, not_donatable, options })
+        options.cancel = None;
     }
+    run.seat.device.queue.make_room();
+    let memory = run.seat.executable.allocate_result()?;
+    run.queued(memory, &options, Some(Arc::clone(pace)))
+}
 
-    fn start(mut self) -> Result<(Vec<Buffer>, Event)> {
-        let (pace, donates) = (&self.compiled.pace, self.compiled.is_donated.contains(&true));
-        // A donated buffer that a queued run still reads would have to be copied.
-        let seems_quick = !pace.is_long()
-            && self.buffers.iter().all(|buffer| buffer.ready.poll() == Some(Ok(())))
-            && (!donates || queue::is_idle());
-        if pace.stays_with_caller || (seems_quick && pace.is_steady) || !queue::is_usable() {
-            return self.here();
-        }
-        // Its loops may be long this time. A run that changes nothing can be tried, and started again.
-        if seems_quick
-            && !donates
-            && let Some(deadline) = watchdog::deadline()
-        {
-            self.options.cancel = Some(deadline);
-            match self.here() {
-                Err(error) if error.kind() == ErrorKind::Cancelled => pace.record_surprise(),
-                outcome => return outcome,
-            }
-            self.options.cancel = None;
-        }
-        self.queued()
+fn start_together(
+    compiled: &Compiled,
+    mut runs: Vec<Run<'_>>,
+    options: &ExecuteOptions,
+) -> Result<Vec<Outcome>> {
+    let (pace, cluster) = (&compiled.pace, compiled.client.cluster());
+    let waits_for_others = compiled.local.communicates() && runs.len() < compiled.ids.len();
+    let is_quick = pace.is_steady && !waits_for_others && runs.iter().all(Run::seems_quick);
+    if !(is_quick || pace.stays_with_caller || !queue::is_usable()) {
+        return queue_together(compiled, runs, options);
     }
+    if waits_for_others {
+        runs.iter().for_each(|run| run.seat.device.queue.finish());
+    }
+    let start = Instant::now();
+    if is_quick && !compiled.local.communicates() && !pace.stays_with_caller {
+        let members = cluster.members(&compiled.local, &compiled.ids)?;
+        let outcomes = runs
+            .iter_mut()
+            .zip(members)
+            .map(|(run, member)| run.here(&options.clone().with_member(member)));
+        return outcomes
+            .collect::<Result<_>>()
+            .inspect(|_| pace.record(start.elapsed() / runs.len().max(1) as u32));
+    }
+    let donated: Vec<_> = runs.iter_mut().map(Run::give_up).collect();
+    let arguments =
+        runs.iter().zip(donated).map(|(run, donated)| run.arguments(donated).collect()).collect();
+    let results = cluster.run(&compiled.local, &compiled.ids, arguments, options)?;
+    pace.record(start.elapsed());
+    runs.iter()
+        .zip(results)
+        .map(|(run, result)| Ok((run.outputs(result)?, Event::default())))
+        .collect()
+}
 
-    fn here(&mut self) -> Result<(Vec<Buffer>, Event)> {
-        self.buffers.iter().try_for_each(|buffer| buffer.ready.wait())?;
-        let (donated, start) = (self.give_up(), Instant::now());
-        let result = self.compiled.local.run_with(self.arguments(donated), &self.options)?;
-        self.compiled.pace.record(start.elapsed());
-        Ok((self.outputs(result)?, Event::default()))
-    }
-
-    fn queued(mut self) -> Result<(Vec<Buffer>, Event)> {
-        let local = &self.compiled.local;
-        queue::make_room();
-        let memory = local.allocate_result()?;
-        let addresses: Vec<_> =
-            (0..self.compiled.outputs.memories.len()).map(|leaf| memory.address(leaf)).collect();
-        let (donated, start) = (self.give_up(), Instant::now());
-        let result =
-            local.run_async_into(&queue::STREAM, self.arguments(donated), memory, &self.options)?;
-        let (end, pace) = (result.view().root().ready_event(), Arc::clone(&self.compiled.pace));
-        queue::add(start, &end, result.shape().byte_size(), move |time| pace.record(time));
-        let end = Event(Some(end));
-        let outputs = self.outputs(result)?.into_iter().zip(addresses);
-        Ok((outputs.map(|(output, address)| output.pending(end.clone(), address)).collect(), end))
-    }
-
-    /// Deletes the donated buffers, and moves their memory out of `held`.
-    fn give_up(&mut self) -> Vec<ScopedShapedBuffer> {
-        let positions = (0..self.held.len()).filter(|&position| {
-            self.compiled.is_donated[position] && !self.not_donatable.contains(&(position as i64))
-        });
-        let positions = positions.inspect(|&position| self.buffers[position].delete());
-        positions.filter_map(|position| self.held[position].take()).collect()
-    }
-
-    fn arguments(
-        &self,
-        donated: Vec<ScopedShapedBuffer>,
-    ) -> impl Iterator<Item = Argument<'_, ScopedShapedBuffer>> {
-        let mut donated = donated.into_iter().map(Argument::Donated);
-        self.held.iter().filter_map(move |data| {
-            data.as_ref().map(Argument::Borrowed).or_else(|| donated.next())
-        })
-    }
-
-    fn outputs(&self, result: ScopedShapedBuffer) -> Result<Vec<Buffer>> {
-        let values = if result.shape().as_tuple().is_some() {
-            result.into_elements()?
-        } else {
-            vec![result]
-        };
-        let output = |(value, &memory): (ScopedShapedBuffer, _)| match value.shape() {
-            Shape::Token => Ok(Buffer::new(transfer::filled(&token_stand_in(), |_| {})?, memory)),
-            _ => Ok(Buffer::new(value, memory)),
-        };
-        values.into_iter().zip(&self.compiled.outputs.memories).map(output).collect()
-    }
+fn queue_together(
+    compiled: &Compiled,
+    runs: Vec<Run<'_>>,
+    options: &ExecuteOptions,
+) -> Result<Vec<Outcome>> {
+    /// Runs that wait for each other must be in one order on all their streams.
+    static ORDER: Mutex<()> = Mutex::new(());
+    runs.iter().for_each(|run| run.seat.device.queue.make_room());
+    let members = compiled.client.cluster().members(&compiled.local, &compiled.ids)?;
+    let memories =
+        runs.iter().map(|run| run.seat.executable.allocate_result()).collect::<Result<Vec<_>>>()?;
+    let (_order, mut pace) = (ORDER.lock(), Some(Arc::clone(&compiled.pace)));
+    let start = |((run, memory), member): ((Run<'_>, _), _)| {
+        run.queued(memory, &options.clone().with_member(member), pace.take())
+    };
+    runs.into_iter().zip(memories).zip(members).map(start).collect()
 }

@@ -13,7 +13,7 @@
 //! - A call that is refused leaves its arguments as they were. Any thread may call at any time.
 //! - All `unsafe` code is in the module `abi`. The other modules are safe functions over its argument types.
 //!
-//! There is one device. Its kinds of memory are all the host's. Asynchronous transfers are left out on purpose.
+//! Each device's kinds of memory are all the host's. Asynchronous transfers are left out on purpose.
 
 #[allow(unsafe_code)]
 mod abi;
@@ -21,6 +21,7 @@ mod analysis;
 mod buffer;
 mod client;
 mod compile;
+mod device;
 mod element_type;
 mod event;
 mod executable;
@@ -28,9 +29,11 @@ mod execute;
 mod ffi;
 mod layout;
 mod memory;
+mod options;
 mod pace;
 mod profiler;
 mod queue;
+mod run;
 mod serialize;
 mod status;
 mod transfer;

@@ -1,17 +1,18 @@
-//! The device's memories. They differ in name alone, as all of them are the host's.
+//! A device's memories. They differ in name alone, as all of them are the host's.
 
 use parking_lot::Mutex;
 use xla_service::{Error, Result};
 
 use crate::abi::{OutSlice, Query};
-use crate::client::local_device;
+use crate::device::Device;
 
 /// A `PJRT_Memory`. Newer callers hang data of their own on it, through the table at its start.
 #[repr(C)]
 pub(crate) struct Memory {
     methods: &'static Methods,
-    id: i32,
-    pub kind: &'static str,
+    /// A list of one, as callers ask for a list.
+    device: [&'static Device; 1],
+    kind: Kind,
     /// Pairs of a key and an address. The memory is never destroyed, so neither is its data.
     user_data: Mutex<Vec<(usize, usize)>>,
 }
@@ -25,13 +26,35 @@ struct Methods {
     set_user_data: extern "C" fn(&Memory, usize, usize, usize),
 }
 
-pub(crate) static DEFAULT: Memory = Memory::new(0, "device");
-static PINNED: Memory = Memory::new(1, "pinned_host");
-static UNPINNED: Memory = Memory::new(2, "unpinned_host");
-static ALL: [&Memory; 3] = [&DEFAULT, &PINNED, &UNPINNED];
+/// A kind of memory, by its place among [`KINDS`].
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Kind(usize);
+
+const KINDS: [&str; 3] = ["device", "pinned_host", "unpinned_host"];
+
+impl Kind {
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..KINDS.len()).map(Self)
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        let found = Self::all().find(|kind| kind.name() == name);
+        found.ok_or_else(|| {
+            Error::invalid_argument(format_args!("there is no memory of kind `{name:.60}`"))
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        KINDS[self.0]
+    }
+
+    pub fn number(self) -> usize {
+        self.0
+    }
+}
 
 impl Memory {
-    const fn new(id: i32, kind: &'static str) -> Self {
+    pub fn new(device: &'static Device, kind: Kind) -> &'static Self {
         extern "C" fn get_user_data(memory: &Memory, key: usize) -> usize {
             memory
                 .user_data
@@ -50,31 +73,33 @@ impl Memory {
             get_user_data,
             set_user_data,
         };
-        Self { methods: METHODS, id, kind, user_data: Mutex::new(Vec::new()) }
+        Box::leak(Box::new(Self {
+            methods: METHODS,
+            device: [device],
+            kind,
+            user_data: Mutex::default(),
+        }))
     }
 
-    pub fn of_kind(kind: &str) -> Result<&'static Self> {
-        let found = ALL.into_iter().find(|memory| memory.kind == kind);
-        found.ok_or_else(|| {
-            Error::invalid_argument(format_args!("there is no memory of kind `{kind:.60}`"))
-        })
+    pub fn device(&self) -> &'static Device {
+        self.device[0]
     }
-}
-
-pub(crate) fn all(query: &mut Query<'_, (), OutSlice<&'static Memory>>) -> Result<()> {
-    query.reply(&ALL[..])
-}
-
-pub(crate) fn default(query: &mut Query<'_, (), &'static Memory>) -> Result<()> {
-    query.reply(&DEFAULT)
 }
 
 pub(crate) fn id(query: &mut Query<'_, Memory, i32>) -> Result<()> {
-    query.reply(query.subject.id)
+    query.reply((query.subject.device().id * KINDS.len() + query.subject.kind.0) as i32)
 }
 
 pub(crate) fn kind(query: &mut Query<'_, Memory, OutSlice<u8>>) -> Result<()> {
-    query.reply(query.subject.kind)
+    query.reply(query.subject.kind.name())
+}
+
+pub(crate) fn kind_id(query: &mut Query<'_, Memory, i32>) -> Result<()> {
+    query.reply(query.subject.kind.0 as i32)
+}
+
+pub(crate) fn devices(query: &mut Query<'_, Memory, OutSlice<&'static Device>>) -> Result<()> {
+    query.reply(&query.subject.device[..])
 }
 
 #[repr(C)]
@@ -94,8 +119,9 @@ struct OptionalCount {
     is_set: bool,
 }
 
-pub(crate) fn stats((): &()) -> Stats {
-    let stats = local_device().allocator().stats();
+pub(crate) fn stats(device: &Device) -> Stats {
+    let stats =
+        if device.is_local() { device.local().allocator().stats() } else { Default::default() };
     let known = |value: usize| OptionalCount { value: value as i64, is_set: true };
     Stats {
         bytes_in_use: stats.bytes_in_use as i64,

@@ -8,12 +8,16 @@ use xla_service::Module;
 
 /// The trip there and back takes a few hundredths of this.
 const LONG: Duration = Duration::from_millis(2);
+/// Shards that would take this long one after another are worth a thread each.
+const LONG_TOGETHER: Duration = Duration::from_micros(200);
 
 pub(crate) struct Pace {
     /// It has effects, which must be in order with its caller's, or calls Python, which may wait for the stream.
     pub stays_with_caller: bool,
     /// No loop's length depends on the data, so one run tells how long the next will take.
     pub is_steady: bool,
+    /// What one device's part may take without being long.
+    limit: Duration,
     is_long: AtomicBool,
     /// A run that was expected to be short has been long.
     has_surprised: AtomicBool,
@@ -31,15 +35,23 @@ impl Pace {
             Op::While { condition, .. } => counts_to_a_constant(&module[*condition]),
             _ => true,
         });
-        let is_uncounted =
-            |op: &Op| matches!(op, Op::While { .. } | Op::CustomCall(_)) && !op.is_fma();
+        let is_uncounted = |op: &Op| {
+            matches!(op, Op::While { .. } | Op::CustomCall(_))
+                && !op.is_fma()
+                && op.as_exchange().is_none()
+        };
         let cost = Cost::of(module);
         let nanoseconds = cost.operations / 50.0 + cost.transcendentals + cost.bytes / 20.0;
+        let limit = match module.devices().count() {
+            1 => LONG,
+            count => LONG_TOGETHER / count as u32,
+        };
         Self {
+            limit,
             stays_with_caller: ops().any(|op| op.has_side_effect() || calls_python(op)),
             is_steady,
             has_surprised: false.into(),
-            is_long: (nanoseconds > LONG.as_nanos() as f64 || ops().any(is_uncounted)).into(),
+            is_long: (nanoseconds > limit.as_nanos() as f64 || ops().any(is_uncounted)).into(),
         }
     }
 
@@ -48,7 +60,7 @@ impl Pace {
     }
 
     pub fn record(&self, time: Duration) {
-        self.is_long.store(time > LONG, Relaxed);
+        self.is_long.store(time > self.limit, Relaxed);
     }
 
     pub fn record_surprise(&self) {

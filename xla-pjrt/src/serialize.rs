@@ -4,9 +4,11 @@ use prost::Message;
 use xla_service::{Error, Result};
 
 use crate::abi::{InSlice, Out, OwnedBytes};
+use crate::client::Client;
 use crate::compile::Recipe;
 use crate::executable::{Ask, Executable};
-use crate::memory::Memory;
+use crate::memory::Kind;
+use crate::options::Options;
 
 /// The version follows it as one byte, and then a [`Stored`].
 const MAGIC: &[u8] = b"xlars executable";
@@ -33,8 +35,7 @@ pub(crate) fn save(query: &mut Ask<'_, OwnedBytes>) -> Result<()> {
         ));
     }
     let Recipe { module, parameter_memories, output_memories, options } = &query.subject.recipe;
-    let kinds =
-        |memories: &[&Memory]| memories.iter().map(|memory| memory.kind.to_owned()).collect();
+    let kinds = |kinds: &[Kind]| kinds.iter().map(|kind| kind.name().to_owned()).collect();
     let stored = Stored {
         module: xla_proto::encode_module(module),
         options: options.clone(),
@@ -45,21 +46,23 @@ pub(crate) fn save(query: &mut Ask<'_, OwnedBytes>) -> Result<()> {
 }
 
 #[repr(C)]
-pub(crate) struct Load<'a> {
-    client: &'a (),
+pub(crate) struct Load {
+    client: &'static Client,
     bytes: InSlice<u8>,
     executable: Out<Box<Executable>>,
     /// They replace the stored ones, unless they are empty.
     options: InSlice<u8>,
 }
 
-pub(crate) fn load(arguments: &mut Load<'_>) -> Result<()> {
+pub(crate) fn load(arguments: &mut Load) -> Result<()> {
     let mut recipe = decode(arguments.bytes.get())
         .map_err(|error| error.context("cannot load the executable"))?;
     if let options @ [_, ..] = arguments.options.get() {
         recipe.options = options.to_vec();
     }
-    arguments.executable.set(recipe.compile()?);
+    let (client, options) = (arguments.client, Options::read(&recipe.options)?);
+    let debug_options = options.debug_options(client.cluster().client().debug_options().clone())?;
+    arguments.executable.set(recipe.compile(client, &options, debug_options)?);
     Ok(())
 }
 
@@ -75,7 +78,7 @@ fn decode(bytes: &[u8]) -> Result<Recipe> {
         _ => return Err(Error::invalid_argument("it was not serialised by xlars")),
     };
     let memories =
-        |kinds: &[String]| kinds.iter().map(|kind| Memory::of_kind(kind)).collect::<Result<_>>();
+        |kinds: &[String]| kinds.iter().map(|kind| Kind::named(kind)).collect::<Result<_>>();
     Ok(Recipe {
         module: xla_proto::decode_module(&stored.module).map_err(Error::invalid_argument)?,
         parameter_memories: memories(&stored.parameter_memory_kinds)?,

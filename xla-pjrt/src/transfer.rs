@@ -5,38 +5,54 @@ use xla_service::{ArrayShape, DeviceMemory, Error, Literal, Result, ScopedShaped
 
 use crate::abi::{Destination, ForeignArray, HostArray, InSlice, Out};
 use crate::buffer::Buffer;
-use crate::client::local_device;
+use crate::device::Device;
 use crate::event::Event;
 use crate::layout::{MemoryLayout, array_shape};
-use crate::memory::{self, Memory};
+use crate::memory::{Kind, Memory};
 
 /// A new array in the device's own memory, so that a result can take it over.
 pub(crate) fn filled(
+    place: &Memory,
     shape: &ArrayShape,
     fill: impl FnOnce(&mut [u8]),
 ) -> Result<ScopedShapedBuffer> {
-    let mut memory = local_device().allocator().allocate(shape.byte_size())?;
+    let mut memory = place.device().local().allocator().allocate(shape.byte_size())?;
     fill(memory.bytes_mut().expect("the CPU's memory is the host's"));
-    in_memory(shape, memory)
+    in_memory(place, shape, memory)
 }
 
-fn in_memory(shape: &ArrayShape, memory: DeviceMemory) -> Result<ScopedShapedBuffer> {
-    local_device()
+fn in_memory(
+    place: &Memory,
+    shape: &ArrayShape,
+    memory: DeviceMemory,
+) -> Result<ScopedShapedBuffer> {
+    place
+        .device()
+        .local()
         .transfer_manager()
         .assemble(&shape.clone().into(), [xla_service::Buffer::new(memory)])
 }
 
-fn copy_of(literal: &Literal) -> Result<ScopedShapedBuffer> {
-    filled(literal.array_shape()?, |bytes| bytes.copy_from_slice(literal.bytes()))
+fn copy_of(place: &Memory, literal: &Literal) -> Result<ScopedShapedBuffer> {
+    filled(place, literal.array_shape()?, |bytes| bytes.copy_from_slice(literal.bytes()))
 }
 
 fn hand_over(
     slot: &mut Out<Box<Buffer>>,
     data: ScopedShapedBuffer,
-    memory: Option<&'static Memory>,
+    place: &'static Memory,
 ) -> Result<()> {
-    slot.set(Box::new(Buffer::new(data, memory.unwrap_or(&memory::DEFAULT))));
+    slot.set(Box::new(Buffer::new(data, place)));
     Ok(())
+}
+
+/// The caller names a memory, or else a device.
+fn destination(
+    device: Option<&Device>,
+    memory: Option<&'static Memory>,
+) -> Result<&'static Memory> {
+    let unnamed = || Err(Error::invalid_argument("an array needs a device or a memory"));
+    memory.map(Ok).or(device.map(|device| device.memory(Kind::default()))).unwrap_or_else(unnamed)
 }
 
 #[repr(C)]
@@ -45,7 +61,7 @@ pub(crate) struct FromHost<'a> {
     array: HostArray,
     /// Every kind allows a copy.
     semantics: i32,
-    device: usize,
+    device: Option<&'a Device>,
     memory: Option<&'static Memory>,
     device_layout: Option<&'a MemoryLayout>,
     done_with_host_buffer: Out<Box<Event>>,
@@ -53,10 +69,11 @@ pub(crate) struct FromHost<'a> {
 }
 
 pub(crate) fn from_host(arguments: &mut FromHost<'_>) -> Result<()> {
+    let place = destination(arguments.device, arguments.memory)?;
     let FromHost { array, device_layout, .. } = &*arguments;
     let shape = array_shape(array.element_type, array.dims.get(), *device_layout)?;
     let ty = shape.element_type();
-    let mut data = filled(&shape.to_row_major(), |bytes| {
+    let mut data = filled(place, &shape.to_row_major(), |bytes| {
         array.read(ty.byte_size(), bytes);
         if ty.bit_width() < 8 {
             // The spare bits are set as the backend keeps them.
@@ -67,14 +84,17 @@ pub(crate) fn from_host(arguments: &mut FromHost<'_>) -> Result<()> {
     })?;
     if !shape.is_row_major() {
         data = copy_of(
-            &local_device()
+            place,
+            &place
+                .device()
+                .local()
                 .transfer_manager()
                 .view_as_literal(&data)?
                 .with_layout(shape.layout())?,
         )?;
     }
     arguments.done_with_host_buffer.set(Box::default());
-    hand_over(&mut arguments.buffer, data, arguments.memory)
+    hand_over(&mut arguments.buffer, data, place)
 }
 
 #[repr(C)]
@@ -88,17 +108,18 @@ pub(crate) struct Borrow<'a> {
 
 /// JAX has no way round a refusal, so an array that cannot be shared is copied.
 pub(crate) fn borrow(arguments: &mut Borrow<'_>) -> Result<()> {
+    let place = destination(arguments.array.device, arguments.memory)?;
     let (shape, loan) = arguments.array.borrow()?;
     let alignment = shape.element_type().real_type().byte_size();
     let data = if shape.is_row_major() && loan.as_ref().as_ptr().addr().is_multiple_of(alignment) {
-        in_memory(&shape, DeviceMemory::foreign(loan))?
+        in_memory(place, &shape, DeviceMemory::foreign(loan))?
     } else {
-        let copy = copy_of(&Literal::from_bytes(shape, loan.as_ref())?.to_row_major()?)?;
+        let copy = copy_of(place, &Literal::from_bytes(shape, loan.as_ref())?.to_row_major()?)?;
         // The caller expects the array to outlive this call.
         copy.leaves()[0].on_drop(|| drop(loan));
         copy
     };
-    hand_over(&mut arguments.buffer, data, arguments.memory)
+    hand_over(&mut arguments.buffer, data, place)
 }
 
 #[repr(C)]
@@ -107,7 +128,7 @@ pub(crate) struct Zeros<'a> {
     dims: InSlice<i64>,
     element_type: i32,
     layout: Option<&'a MemoryLayout>,
-    device: usize,
+    device: Option<&'a Device>,
     memory: Option<&'static Memory>,
     buffer: Out<Box<Buffer>>,
 }
@@ -115,7 +136,8 @@ pub(crate) struct Zeros<'a> {
 /// The caller would take any contents, but not every byte is a valid `pred`.
 pub(crate) fn zeros(arguments: &mut Zeros<'_>) -> Result<()> {
     let shape = array_shape(arguments.element_type, arguments.dims.get(), arguments.layout)?;
-    hand_over(&mut arguments.buffer, filled(&shape, |bytes| bytes.fill(0))?, arguments.memory)
+    let place = destination(arguments.device, arguments.memory)?;
+    hand_over(&mut arguments.buffer, filled(place, &shape, |bytes| bytes.fill(0))?, place)
 }
 
 #[repr(C)]
@@ -153,10 +175,15 @@ pub(crate) struct CopyTo<'a, Place: 'static> {
     copy: Out<Box<Buffer>>,
 }
 
-pub(crate) fn copy_to_device(arguments: &mut CopyTo<'_, ()>) -> Result<()> {
-    hand_over(&mut arguments.copy, copy_of(&arguments.buffer.literal()?)?, None)
+pub(crate) fn copy_to_device(
+    CopyTo { buffer, place, copy }: &mut CopyTo<'_, Device>,
+) -> Result<()> {
+    let place = place.memory(Kind::default())?;
+    hand_over(copy, copy_of(place, &buffer.literal()?)?, place)
 }
 
-pub(crate) fn copy_to_memory(arguments: &mut CopyTo<'_, Memory>) -> Result<()> {
-    hand_over(&mut arguments.copy, copy_of(&arguments.buffer.literal()?)?, Some(arguments.place))
+pub(crate) fn copy_to_memory(
+    CopyTo { buffer, place, copy }: &mut CopyTo<'_, Memory>,
+) -> Result<()> {
+    hand_over(copy, copy_of(place, &buffer.literal()?)?, place)
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-pub(crate) type Result<T> = std::result::Result<T, DecodeError>;
+pub(crate) type Result<T, E = DecodeError> = std::result::Result<T, E>;
 
 /// Why a message could not be read: the place within it, and the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,7 +1,7 @@
 //! From a module to `HloModuleProto`.
 
 use prost::Message;
-use xla_hlo::interchange::{Convention, Declared, Written};
+use xla_hlo::interchange::{Convention, Declared, Grouping, Written};
 use xla_hlo::{Collective, ComputationId, Instr, InstrId, Module, Op, Shape, Window};
 
 use crate::import::{COMPUTATIONS, INSTRUCTIONS, LITERAL};
@@ -11,7 +11,7 @@ use crate::messages::padding_config::PaddingConfigDimension;
 use crate::messages::triangular_solve_options::Transpose;
 use crate::messages::{self, *};
 use crate::wire::{put_field, signed};
-use crate::{encode_literal, shape};
+use crate::{devices, encode_literal, shape};
 
 /// An `HloModuleProto` in today's form, for a module that has been verified.
 pub fn encode_module(module: &Module) -> Vec<u8> {
@@ -24,7 +24,7 @@ pub fn encode_module(module: &Module) -> Vec<u8> {
         parameter_shape_index: signed(&alias.parameter_index),
         kind: Kind::MayAlias.into(),
     });
-    let head = HloModuleProto {
+    let mut head = HloModuleProto {
         name: module.name.to_string(),
         entry_computation_name: names[module.entry_id().index()].clone(),
         entry_computation_id: computation_id(module.entry_id()),
@@ -32,6 +32,7 @@ pub fn encode_module(module: &Module) -> Vec<u8> {
         input_output_alias: Some(HloInputOutputAliasProto { entries: aliases.collect() }),
         ..HloModuleProto::default()
     };
+    describe_devices(&mut head, &written);
     let mut message = head.encode_to_vec();
     let mut first_id = 1;
     for (((id, computation), name), names) in module.iter().zip(names).zip(instruction_names) {
@@ -43,6 +44,30 @@ pub fn encode_module(module: &Module) -> Vec<u8> {
         first_id += computation.len() as i64;
     }
     message
+}
+
+fn describe_devices(head: &mut HloModuleProto, written: &Written) {
+    let (module, own) = (&written.module, written.module.devices());
+    if own.count() == 1 {
+        return;
+    }
+    let is_partitioned = own.partitions > 1 && !own.is_global;
+    let counts = [(devices::REPLICAS, own.replicas), (devices::PARTITIONS, own.partitions)];
+    let entries = counts.into_iter().chain(is_partitioned.then_some((devices::PARTITIONED, 1)));
+    let map = entries.map(|(key, count)| (key.to_owned(), count.to_string())).collect();
+    head.frontend_attributes = Some(FrontendAttributes { map });
+    let sharding = |&id: &InstrId| sharding(written, module.entry_id(), id);
+    let parameters = module.entry().parameters().iter().map(sharding).collect();
+    if let (true, Some(parameters), Some(result)) =
+        (is_partitioned, parameters, sharding(&module.entry().root()))
+    {
+        (head.spmd_parameters_shardings, head.spmd_output_sharding) = (parameters, Some(result));
+    }
+}
+
+fn sharding(written: &Written, owner: ComputationId, id: InstrId) -> Option<OpSharding> {
+    let is_tuple = written.module[owner][id].shape.as_tuple().is_some();
+    written.tilings(owner, id).map(|tilings| devices::export_tilings(tilings, is_tuple))
 }
 
 fn computation_id(id: ComputationId) -> i64 {
@@ -85,6 +110,7 @@ fn encode_computation(
             opcode: Written::opcode(instr).to_owned(),
             shape: Some(shape::export_declared(&declared(id))),
             metadata: metadata(instr),
+            sharding: sharding(written, owner, id),
             id: instr_id(id),
             operand_ids: instr.operands.iter().copied().map(instr_id).collect(),
             called_computation_ids: instr.op.callees().into_iter().map(computation_id).collect(),
@@ -97,6 +123,14 @@ fn encode_computation(
                 &instr.op,
                 instr.operands.first().map(|&first| &computation[first].shape),
             ),
+        }
+        if let Op::Collective(collective) = instr.op {
+            let alone = Grouping::on_one_device(collective);
+            devices::export_grouping(
+                &mut proto,
+                collective,
+                written.grouping(owner, id).unwrap_or(&alone),
+            );
         }
         if let Some(convention) = written.convention(owner, id) {
             set_convention(&mut proto, convention);
@@ -288,12 +322,10 @@ fn set_attributes(proto: &mut HloInstructionProto, op: &Op, first_operand: Optio
             proto.custom_call_api_version = 1;
         }
         Op::Outfeed => proto.outfeed_shape = first_operand.map(shape::export),
-        Op::Collective(Collective::Permute { to_self }) => {
-            proto.source_target_pairs.extend(to_self.then(SourceTarget::default))
-        }
         Op::Collective(
             Collective::AllReduce { .. }
             | Collective::AllToAll { dimension: None }
+            | Collective::Permute { .. }
             | Collective::Broadcast,
         )
         | Op::Constant(_)

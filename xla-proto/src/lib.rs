@@ -18,6 +18,7 @@
 //!
 //! The schemas are in `proto/`. Their Rust types are private, so that they can follow XLA's.
 
+mod devices;
 mod error;
 mod export;
 mod import;
@@ -33,9 +34,10 @@ mod messages {
     include!(concat!(env!("OUT_DIR"), "/xla.rs"));
 }
 
+pub use devices::encode_sharding;
 pub use error::DecodeError;
 pub use export::encode_module;
-pub use import::decode_module;
+pub use import::{decode_module, decode_module_for_replicas};
 pub use literal::{decode_literal, encode_literal};
 pub use shape::{decode_layout, decode_shape, encode_shape};
 pub use xla_hlo::{Module, parse};

@@ -15,6 +15,11 @@ pub trait Backend: Send + Sync {
     /// Its memory, transfers and streams. [`Device::host`] makes one for host memory.
     fn device(&self) -> &Device;
 
+    /// All its devices, of which the first is [`device`](Self::device). An executable can run on each of them.
+    fn devices(&self) -> &[Device] {
+        std::slice::from_ref(self.device())
+    }
+
     /// The names of its own passes, which users can disable like any other.
     fn pass_names(&self) -> &[&'static str] {
         &[]

@@ -32,6 +32,8 @@ pub struct DebugOptions {
     /// Settings that only one backend understands, from `XLARS_OPTIONS=key=value,...` or
     /// `--xla_backend_extra_options=key=value,...`.
     pub backend_extra_options: BTreeMap<String, String>,
+    /// `--xla_force_host_platform_device_count`, for whoever makes a client and has no other number.
+    pub host_device_count: Option<usize>,
     /// Passes to skip where the backend has them. Flags are shared with other XLA builds, whose
     /// passes differ, so an unknown name here is only a warning.
     pub(crate) passes_disabled_by_flags: Vec<String>,
@@ -152,6 +154,10 @@ impl DebugOptions {
             "xla_dump_hlo_module_re" => self.dump_hlo_module_re = optional()?,
             "xla_cpu_ftz" => self.cpu_ftz = switch()?,
             "xla_cpu_enable_fast_math" => self.cpu_enable_fast_math = switch()?,
+            "xla_force_host_platform_device_count" => {
+                self.host_device_count =
+                    Some(text()?.parse().map_err(|_| format!("{name} is a number of devices"))?)
+            }
             "xla_backend_extra_options" => self.add_backend_options(text()?),
             other if FLAGS_WITHOUT_EFFECT.contains(&other) || other.starts_with("xla_gpu_") => {}
             _ => return Ok(false),

@@ -13,12 +13,12 @@ use crate::{
 
 /// The backend named `interpreter`. Its intermediate values are not counted as device memory.
 #[derive(Debug)]
-pub struct Interpreter(Device);
+pub struct Interpreter(Vec<Device>);
 
 impl Interpreter {
-    /// An interpreter with a device of its own.
+    /// An interpreter with devices of its own.
     pub fn new(options: &DeviceOptions) -> Self {
-        Self(Device::host(options))
+        Self(Device::hosts(options))
     }
 }
 
@@ -28,6 +28,10 @@ impl Backend for Interpreter {
     }
 
     fn device(&self) -> &Device {
+        &self.0[0]
+    }
+
+    fn devices(&self) -> &[Device] {
         &self.0
     }
 
@@ -41,6 +45,7 @@ impl Backend for Interpreter {
         for (_, instr) in module.iter().flat_map(|(_, computation)| computation.iter()) {
             if let Op::CustomCall(call) = &instr.op
                 && !instr.op.is_fma()
+                && instr.op.as_exchange().is_none()
             {
                 custom_calls.insert(call.target.clone(), compilation.custom_call(&call.target)?);
             }
@@ -101,6 +106,24 @@ impl Host for RunHost<'_> {
             &call.shape,
             &call.backend_config,
         )?)
+    }
+
+    fn device(&self) -> usize {
+        self.runtime.device_number()
+    }
+
+    fn swap(
+        &self,
+        value: &Literal,
+        targets: &[usize],
+        sources: &[usize],
+    ) -> Result<Vec<Literal>, HostError> {
+        let mut received =
+            sources.iter().map(|_| Literal::zeros(value.shape())).collect::<Result<Vec<_>, _>>()?;
+        let places = received.iter_mut().map(Literal::bytes_mut).collect::<Result<Vec<_>, _>>()?;
+        let sends = targets.iter().map(|&target| (target, value.bytes()));
+        self.runtime.participant()?.exchange(sends, sources.iter().copied().zip(places))?;
+        Ok(received)
     }
 
     fn is_cancelled(&self) -> bool {

@@ -27,11 +27,12 @@
 //! - Compiling and running happen in IEEE's floating-point mode, whatever the caller's is.
 //! - Safe code cannot free a [`Buffer`] that work is using, nor race on it.
 //!
-//! One client has one device. Replicas and collectives across devices are left out on purpose.
+//! A backend may have several devices. A [`Cluster`] runs one program on them, and on those of other processes.
 
 mod backend;
 mod cancel;
 mod client;
+mod cluster;
 mod compile;
 mod debug_options;
 mod device;
@@ -45,7 +46,8 @@ mod stream;
 pub use backend::{Backend, Executable, Stage, StepBuffer, StepInfo};
 pub use cancel::CancelToken;
 pub use client::{CacheStats, Client, Data, Program, Service};
-pub use compile::{Compilation, CompileOptions, optimize, pass_names, run_passes};
+pub use cluster::{Cluster, Communicator, Member, Messages, ShardedData, ShardedProgram};
+pub use compile::{Compilation, CompileOptions, optimize, partition, pass_names, run_passes};
 pub use debug_options::DebugOptions;
 pub use device::{
     CopyEngine, CustomCallFrame, CustomCallHandler, CustomCalls, Device, DeviceOptions,

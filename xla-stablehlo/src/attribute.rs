@@ -5,6 +5,8 @@ use std::sync::Arc;
 use xla_hlo::{ArrayShape, Dims, ElementKind, ElementType, Literal, Scalar};
 use xla_literal::Bytes;
 
+use crate::shardy::Shardy;
+
 /// What the targets and configurations of a program's custom calls may come to. Each call gets a copy of its own.
 pub(crate) const MAX_CUSTOM_CALL_BYTES: usize = 1 << 26;
 
@@ -19,6 +21,7 @@ pub(crate) enum Attribute {
     List(Arc<[Attribute]>, usize),
     Dictionary(Arc<Dictionary>),
     Tensor(Tensor),
+    Shardy(Shardy),
     /// An optional attribute that is not given.
     Absent,
     /// Something that no translation reads.
@@ -247,7 +250,7 @@ impl Attribute {
                     type_name(shape.element_type())
                 );
             }
-            Self::Absent | Self::Other => *text += "unit",
+            Self::Absent | Self::Other | Self::Shardy(_) => *text += "unit",
         }
         (text.len() <= MAX_CUSTOM_CALL_BYTES).then_some(())
     }

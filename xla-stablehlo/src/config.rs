@@ -64,7 +64,7 @@ fn value(name: &str, attribute: &Attribute, budget: &mut usize) -> Result<Config
             let entry = |(key, inner): (&str, _)| Ok((key.to_owned(), value(key, inner, budget)?));
             ConfigValue::Dictionary(entries.iter().map(entry).collect::<Result<_, String>>()?)
         }
-        Attribute::List(..) | Attribute::Absent | Attribute::Other => {
+        Attribute::List(..) | Attribute::Absent | Attribute::Shardy(_) | Attribute::Other => {
             return Err(format!("`{name:.60}` is not a number, string, dense array or dictionary"));
         }
     })

@@ -16,8 +16,9 @@
 //!
 //! Invariant: a module that is returned passes the verifier.
 //!
-//! Dynamic sizes that have a bound are lowered to static ones: see [`Module::trim_result`]. Those without, quantised
-//! types and several devices are left out on purpose, and refused by name. Sharding annotations are passed over.
+//! Dynamic sizes that have a bound are lowered to static ones: see [`Module::trim_result`]. Those without, and quantised
+//! types, are left out on purpose, and refused by name. A program with shardings gives a module that waits for a
+//! partitioner: see [`Module::devices`].
 
 mod attribute;
 mod bytecode;
@@ -25,6 +26,7 @@ mod chlo;
 mod config;
 mod ir;
 mod program;
+mod shardy;
 mod text;
 mod translate;
 

@@ -28,6 +28,8 @@ pub struct Placement {
     pub memory_kind: Option<String>,
     /// `mhlo.layout_mode`: `default`, `auto`, or a layout such as `{0,1}`.
     pub layout: Option<String>,
+    /// Whether the caller gives the argument up, be there a result to take it over or not.
+    pub is_donated: bool,
 }
 
 impl Program {
@@ -59,6 +61,9 @@ impl Program {
 impl Placement {
     fn new(marks: &Attribute) -> Self {
         let mark = |key| Some(location_text(marks.as_dictionary()?.find(key)?.as_str()?));
-        Self { memory_kind: mark("mhlo.memory_kind"), layout: mark("mhlo.layout_mode") }
+        let has = |key| marks.as_dictionary().and_then(|marks| marks.find(key));
+        let is_donated = has("tf.aliasing_output").is_some()
+            || has("jax.buffer_donor").and_then(Attribute::as_bool) == Some(true);
+        Self { is_donated, memory_kind: mark("mhlo.memory_kind"), layout: mark("mhlo.layout_mode") }
     }
 }

@@ -39,6 +39,12 @@ impl Context {
         Ok(Self { gemm, identities: Arc::clone(&self.identities) })
     }
 
+    /// The same cache and kernels, on at most this many of the threads.
+    pub fn part(&self, threads: usize) -> Self {
+        let gemm = self.gemm.clone().with_threads(self.gemm.threads().part(threads));
+        Self { gemm, identities: Arc::clone(&self.identities) }
+    }
+
     /// The most threads that work on one kernel.
     pub fn threads(&self) -> usize {
         self.gemm.threads().count()

@@ -25,7 +25,8 @@ pub(crate) struct CpuExecutable {
     /// Absent if no step is generated.
     pub code: Option<Code>,
     pub arena_bytes: usize,
-    pub context: Arc<Context>,
+    /// One for each device, or one for them all.
+    pub contexts: Vec<Arc<Context>>,
     pub flushes_subnormals: bool,
     pub texts: Vec<(Stage, String)>,
 }
@@ -137,7 +138,7 @@ impl Executable for CpuExecutable {
     }
 
     fn cached_bytes(&self) -> usize {
-        self.context.cached_bytes()
+        self.contexts[0].cached_bytes()
     }
 
     fn steps(&self) -> Option<Vec<StepInfo>> {

@@ -18,7 +18,7 @@ use xla_service::{Allocator, DeviceMemory, Error, ErrorKind, Frame};
 use super::guard::Guarded;
 use super::{Callee, CpuExecutable, Place, Step, Tiles, Work};
 use crate::Result;
-use crate::library::{Call, Input};
+use crate::library::{Call, Context, Input};
 use crate::plan::Home;
 
 /// A larger copy is shared among the threads in parts of this size.
@@ -36,8 +36,10 @@ pub(super) fn run(executable: &CpuExecutable, frame: &mut Frame<'_>) -> Result<(
     let arena = (executable.arena_bytes > 0)
         .then(|| allocate_arena(runtime.allocator(), executable.arena_bytes))
         .transpose()?;
+    let context =
+        executable.contexts.get(runtime.device_ordinal()).unwrap_or(&executable.contexts[0]);
     let run = Run {
-        executable,
+        context,
         frame,
         guarded: guarded.as_ref(),
         arena: arena
@@ -47,7 +49,7 @@ pub(super) fn run(executable: &CpuExecutable, frame: &mut Frame<'_>) -> Result<(
         worker: 0,
         uses_cache: &AtomicBool::new(false),
     };
-    let _busy = (executable.steps.len() > 1).then(|| executable.context.busy());
+    let _busy = (executable.steps.len() > 1).then(|| context.busy());
     run.block(&executable.steps)?;
     if let Some(guarded) = guarded {
         guarded.finish(frame);
@@ -74,7 +76,7 @@ fn allocate_arena(allocator: &dyn Allocator, size: usize) -> Result<DeviceMemory
 
 #[derive(Clone, Copy)]
 struct Run<'a, 'f> {
-    executable: &'a CpuExecutable,
+    context: &'a Context,
     frame: &'a Frame<'f>,
     guarded: Option<&'a Guarded>,
     arena: *mut u8,
@@ -127,8 +129,7 @@ impl Run<'_, '_> {
     }
 
     fn step(&self, step: &Step) -> Result<()> {
-        let (generated, context, places) =
-            (self.generated, &self.executable.context, &step.places[..]);
+        let (generated, context, places) = (self.generated, self.context, &step.places[..]);
         match &step.work {
             &Work::Generated { ref function, tasks } => {
                 let table = self.table(places);
@@ -229,7 +230,7 @@ impl Run<'_, '_> {
         };
         // Guarded memory has one copy of each temporary.
         let workers = if self.guarded.is_some() { 1 } else { tiles.workers };
-        self.executable.context.parallel_for(workers, &|worker| {
+        self.context.parallel_for(workers, &|worker| {
             let run =
                 Run { worker: self.address(scratch) + worker * tiles.bytes_per_worker, ..*self };
             for (body, number) in std::iter::from_fn(take) {
@@ -251,7 +252,7 @@ impl Run<'_, '_> {
         outputs: usize,
         work: impl FnOnce(Call<'_, '_>) -> T,
     ) -> T {
-        let context = &*self.executable.context;
+        let context = self.context;
         if !self.uses_cache.load(Ordering::Relaxed)
             && !self.uses_cache.swap(true, Ordering::Relaxed)
         {

@@ -82,7 +82,10 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
             "only .svg is drawn; for .{format}, leave out --output and pipe to `dot -T{format}`"
         )));
     }
-    let (client, module) = (compiler.client(), program::load(&args.program)?);
+    let (client, module) = (
+        compiler.client(),
+        crate::devices::for_each_device(program::load(&args.program)?, compiler)?,
+    );
     let wanted = args.computation.as_deref();
     let mut panels = match args.stage {
         View::Input => of_module::panels(&module, wanted.is_some()),

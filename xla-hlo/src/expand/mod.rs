@@ -12,8 +12,8 @@ use xla_shape::{ArrayShape, ElementType};
 
 pub(crate) use self::rng::{RNG_STATE, rng_delta, rng_state};
 use crate::{
-    Collective, Computation, ComputationId, Emitter, InferError, Instr, InstrId, Module, Op,
-    Operands,
+    Collective, Computation, ComputationId, Devices, Emitter, InferError, Instr, InstrId, Module,
+    Op, Operands,
 };
 
 type Result<T = InstrId> = std::result::Result<T, InferError>;
@@ -33,14 +33,16 @@ const ANNOTATIONS: &[&str] = &[
 
 /// Rewrites a verified module so that it has no composite op. A module with none shares its computations with the result.
 ///
-/// These are removed: `BatchNorm`, `Rng`, `RngBitGenerator`, `Collective`, `ReplicaId`, `PartitionId`,
-/// `GetDimensionSize`, `Fusion` (which becomes `Call`), a `BitcastConvert` between widths of which one is under a byte,
+/// These are removed: `BatchNorm`, `Rng`, `RngBitGenerator`, `Collective`, `ReplicaId` and `PartitionId` where there
+/// is one, `GetDimensionSize`, `Fusion` (which becomes `Call`), a `BitcastConvert` between widths of which one is under a byte,
 /// and XLA's custom calls `TopK` and `Sharding`, with the other annotations. A `ReduceWindow` over suffixes becomes one
 /// over prefixes, if its reducer is symmetric.
 ///
 /// Each `rng` draws from one stream that starts afresh on every run, as do the `rng-get-and-update-state` and
 /// `GetRngSeed` that XLA turns it into. It is an error inside a reducer, a comparator or a `map`, which have no order
 /// to draw in.
+///
+/// A module that waits for a partitioner becomes one for a single partition. That is an error if it has a manual region.
 pub fn expand_composites(module: &Module) -> Result<Module> {
     expand_module(module, Role::Entry)
 }
@@ -58,6 +60,12 @@ pub fn expand_composites_but_rng(module: &Module) -> Result<Module> {
     expand_module(module, Role::Undrawn)
 }
 
+/// Like [`expand_composites_but_rng`], but the devices and the annotations stay.
+#[doc(hidden)]
+pub fn expand_composites_for_partitioning(module: &Module) -> Result<Module> {
+    expand_as(module, module.without_computations(), Role::Undrawn)
+}
+
 /// Where a computation that draws gets its stream from.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -70,13 +78,29 @@ enum Role {
 
 fn expand_module(module: &Module, entry: Role) -> Result<Module> {
     let mut expanded = module.without_computations();
+    if module.devices().is_global {
+        if module.has_manual_parts() {
+            let count = module.devices().count();
+            return Err(InferError::new(
+                "sharding",
+                format!("`{}` cannot run on one device: it is written for {count}", module.name),
+            ));
+        }
+        expanded.set_devices(Devices::replicated(module.devices().replicas));
+    }
+    expand_as(module, expanded, entry)
+}
+
+/// `expanded` has no computations yet, and the devices that it is to have.
+fn expand_as(module: &Module, mut expanded: Module, entry: Role) -> Result<Module> {
     let mut versions = Vec::<Version>::with_capacity(module.len());
     for (id, computation) in module.iter() {
         let draws =
             entry != Role::Undrawn && computation.iter().any(|(_, instr)| draws(instr, &versions));
         let moved = |callee: &ComputationId| versions[callee.index()].id != *callee;
         let changes = |(_, instr): (InstrId, &Instr)| {
-            is_composite(module, computation, instr) || instr.op.callees().iter().any(moved)
+            is_composite(module, computation, instr, expanded.devices())
+                || instr.op.callees().iter().any(moved)
         };
         let computation = if draws || computation.iter().any(changes) {
             Arc::new(rewrite(
@@ -106,13 +130,20 @@ fn draws(instr: &Instr, versions: &[Version]) -> bool {
     rng::is_draw(instr) || instr.op.callees().iter().any(|callee| versions[callee.index()].draws)
 }
 
-fn is_composite(module: &Module, computation: &Computation, instr: &Instr) -> bool {
+fn is_composite(
+    module: &Module,
+    computation: &Computation,
+    instr: &Instr,
+    devices: &Devices,
+) -> bool {
     match &instr.op {
+        Op::ReplicaId => devices.replicas == 1,
+        Op::PartitionId => devices.partitions == 1,
+        op if op.annotation_kind().is_some() => !devices.is_global,
+        op if op.exchange_name().is_some() => devices.count() == 1,
         Op::BatchNorm(_)
         | Op::RngBitGenerator { .. }
         | Op::Collective(_)
-        | Op::ReplicaId
-        | Op::PartitionId
         | Op::GetDimensionSize(_)
         | Op::Fusion { .. } => true,
         Op::ReduceWindow { .. } => suffixes::dimension(module, computation, instr).is_some(),
@@ -156,7 +187,9 @@ fn rewrite(
             Some(stream) if draws(instr, versions) => {
                 stream.thread_through(e, &instr.op, &operands, versions)?
             }
-            _ if is_composite(old_module, old, instr) => expand(e, op, &operands, instr)?,
+            _ if is_composite(old_module, old, instr, e.module.devices()) => {
+                expand(e, op, &operands, instr)?
+            }
             _ => e.computation.push(Instr { op, operands, ..instr.clone() }),
         };
         if *e.shape(value) != instr.shape {
@@ -213,6 +246,9 @@ fn expand(e: &mut Emitter<'_>, op: Op, operands: &[InstrId], instr: &Instr) -> R
                 .and_then(|values| values.dims().last().copied())
                 .unwrap_or(0);
             e.add(Op::TopK { k, largest: true }, operands)
+        }
+        _ if op.as_exchange().is_some_and(|exchange| exchange.groups.is_empty()) => {
+            e.splat(instr.array(), 0)
         }
         Op::CustomCall(_) => Ok(operands[0]),
         _ => unreachable!("{} is not composite", op.name()),

@@ -4,6 +4,7 @@
 
 mod contraction;
 mod control;
+mod devices;
 mod indexing;
 mod movement;
 mod numeric;
@@ -11,7 +12,7 @@ mod reduction;
 
 use xla_shape::{ArrayShape, Dims, ElementType, Shape, ShapeError};
 
-use crate::{ComputationId, Module, Op};
+use crate::{Collective, ComputationId, Module, Op};
 
 /// Why an op does not accept its operands.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,6 +40,16 @@ pub fn infer(
     operands: &[&Shape],
 ) -> std::result::Result<Shape, InferError> {
     dispatch(module, op, operands).map_err(|Reason(reason)| InferError { op: op.name(), reason })
+}
+
+/// Checks a collective's attributes against an operand.
+pub(crate) fn collective_on_one_device(
+    module: &Module,
+    collective: Collective,
+    x: &ArrayShape,
+) -> std::result::Result<Shape, InferError> {
+    control::collective(module, collective, &[x])
+        .map_err(|Reason(reason)| InferError { op: collective.name(), reason })
 }
 
 fn dispatch(module: &Module, op: &Op, operands: &[&Shape]) -> Result<Shape> {
@@ -123,6 +134,12 @@ fn dispatch(module: &Module, op: &Op, operands: &[&Shape]) -> Result<Shape> {
         }
         Op::Conditional(branches) => return control::conditional(module, branches, operands),
         Op::CustomCall(_) if op.is_fma() => numeric::fma(arrays(operands)?)?,
+        Op::CustomCall(_) if op.exchange_name().is_some() => {
+            devices::exchange(module, op, arrays(operands)?)?
+        }
+        Op::CustomCall(call) if op.annotation_kind().is_some() => {
+            return devices::annotation(op, &call.shape, exactly(operands)?);
+        }
         Op::CustomCall(call) => return row_major(&call.shape),
         Op::AfterAll => return control::tokens(operands),
         Op::AddDependency => {
@@ -137,6 +154,8 @@ fn dispatch(module: &Module, op: &Op, operands: &[&Shape]) -> Result<Shape> {
         }
         Op::Outfeed => return exactly(operands).and_then(|[_, token]| control::tokens(&[token])),
         Op::Collective(collective) => {
+            let replicas = module.devices().replicas;
+            require!(replicas == 1, "needs its groups, as the module has {replicas} replicas");
             return control::collective(module, *collective, &all_arrays(operands)?);
         }
         Op::ReplicaId | Op::PartitionId => {

@@ -5,6 +5,7 @@
 
 mod bounded;
 mod convention;
+mod devices;
 mod dot_algorithm;
 mod functions;
 mod padder;
@@ -16,11 +17,16 @@ use std::sync::Arc;
 pub use self::bounded::{Declared, Place, set_dimension_size};
 pub(crate) use self::convention::Conventions;
 pub use self::convention::{API_VERSIONS, Convention};
+pub use self::devices::{
+    Boundary, Census, Grouping, ReadCollective, SdyAxis, SdyMesh, SdySharding, SdyText, Subgroup,
+    Tiling, asynchronous_part, iota_list, mesh_groups, with_replicas,
+};
 pub use self::dot_algorithm::{DotAlgorithm, Precision};
 pub use self::functions::Function;
 pub use self::padder::lower_bounded_sizes;
 pub use self::stand_ins::with_stand_ins;
 pub use self::written::Written;
+pub use crate::parse::parse_tilings;
 use crate::{CustomCall, Emitter, InferError, InstrId, Op};
 
 type Result<T = InstrId> = std::result::Result<T, InferError>;
@@ -41,6 +47,8 @@ pub enum ReadOp {
     DynamicReshape,
     /// `rng-get-and-update-state`, with its `delta`.
     RngState(u64),
+    /// `async-start`, with the computation that it calls.
+    Start(crate::ComputationId),
 }
 
 impl ReadOp {
@@ -80,6 +88,10 @@ impl ReadOp {
                 set_dimension_size(e, x, dimension, size)
             }
             (Self::DynamicReshape, _) => bounded::dynamic_reshape(e, operands, declared),
+            (Self::Start(callee), _) => {
+                let result = e.add(Op::Call(callee), operands)?;
+                devices::started(e, operands, result, declared.map(|declared| &declared.shape))
+            }
             (Self::RngState(delta), _) => {
                 let [] = exactly(crate::expand::RNG_STATE, operands)?;
                 e.add(crate::expand::rng_state(delta), &[])

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 use xla_shape::{Shape, ShapeIndex};
 
 use super::bounded::{SLICE_TO_DYNAMIC, marker};
-use super::{Convention, Declared, Result};
+use super::devices::Notes;
+use super::{Convention, Declared, Grouping, Result, Tiling};
 use crate::{ComputationId, Emitter, Instr, InstrId, Module, Op, Operands};
 
 /// A module, and what a file must say of it that its instructions do not.
@@ -13,16 +14,37 @@ pub struct Written {
     pub module: Module,
     /// The shapes of the entry's instructions that have bounded dimensions.
     bounded: FxHashMap<InstrId, Declared>,
+    notes: Notes,
 }
 
 impl Written {
     /// Prepares a module. One that is not valid is left as it is.
     pub fn new(module: &Module) -> Self {
-        let as_it_is = || Self { module: module.clone(), bounded: FxHashMap::default() };
-        if module.bounded_result.is_none() || crate::verify(module).is_err() {
+        let as_it_is = || Self {
+            module: module.clone(),
+            bounded: FxHashMap::default(),
+            notes: Notes::default(),
+        };
+        let has_devices = module.devices().count() > 1;
+        if (module.bounded_result.is_none() && !has_devices) || crate::verify(module).is_err() {
             return as_it_is();
         }
-        Self::with_sizes(module).unwrap_or_else(|_| as_it_is())
+        let sized = module.bounded_result.as_ref().and_then(|_| Self::with_sizes(module).ok());
+        let mut written = sized.unwrap_or_else(as_it_is);
+        if has_devices {
+            (written.module, written.notes) = Notes::take(&written.module);
+        }
+        written
+    }
+
+    /// The groups of a collective, unless it is on one device.
+    pub fn grouping(&self, computation: ComputationId, id: InstrId) -> Option<&Grouping> {
+        self.notes.groupings.get(&(computation, id))
+    }
+
+    /// The sharding of each leaf of an instruction, if it has any.
+    pub fn tilings(&self, computation: ComputationId, id: InstrId) -> Option<&[Tiling]> {
+        self.notes.tilings.get(&(computation, id)).map(Vec::as_slice)
     }
 
     /// Undoes what the padder did to the entry's result.
@@ -47,7 +69,7 @@ impl Written {
         for alias in &mut module.input_output_alias {
             alias.output = alias.output.get(1..).unwrap_or_default().into();
         }
-        Ok(Self { module, bounded })
+        Ok(Self { module, bounded, notes: Notes::default() })
     }
 
     /// The shape to write for an instruction, unless that is just its own.

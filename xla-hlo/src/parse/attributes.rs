@@ -52,6 +52,10 @@ impl<'a> Attributes<'a> {
         }
         cursor.expect("=")?;
         self.values.push((key, *cursor));
+        // Groups that are given by a mesh have spaces and commas in them.
+        if key == "replica_groups" && cursor.rest().starts_with("mesh[") {
+            return cursor.groups().map(drop);
+        }
         cursor.value().map(drop)
     }
 
@@ -248,23 +252,5 @@ impl Cursor<'_> {
             self.name()?;
         }
         self.expect(")").map(|()| Alias { output, parameter, parameter_index })
-    }
-
-    /// The replica numbers in `{{0}}` or `{{0,0}}`, or the count in `[1,1]<=[1]`. Returns whether any is named.
-    pub(super) fn sole_replica(&mut self) -> Result<bool> {
-        let start = *self;
-        let text = self.value()?;
-        let only = if text.starts_with('{') { "0" } else { "1" };
-        let counts = text.split("<=").next().unwrap_or(text);
-        let mut numbers = counts
-            .split(|c: char| !c.is_ascii_digit())
-            .filter(|number| !number.is_empty())
-            .peekable();
-        let any = numbers.peek().is_some();
-        if numbers.all(|number| number == only) {
-            Ok(any)
-        } else {
-            Err(start.fail("several replicas are not supported"))
-        }
     }
 }

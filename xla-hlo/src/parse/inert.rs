@@ -3,14 +3,14 @@
 /// On the `HloModule` line.
 pub(super) const OF_MODULES: &str = "alias_passthrough_params allow_spmd_sharding_propagation_to_output \
     allow_spmd_sharding_propagation_to_parameters backend_config buffer_donor debug_attributes frontend_attributes \
-    is_scheduled origin_recovery_table";
+    origin_recovery_table";
 
 /// After a computation.
 pub(super) const OF_COMPUTATIONS: &str = "backend_config execution_thread";
 
 /// On any instruction. Its control predecessors are written before it, and effects happen in that order.
 pub(super) const OF_INSTRUCTIONS: &str = "backend_config control-predecessors frontend_attributes origin original_value \
-    outer_dimension_partitions parameter_replication sharding statistics";
+    outer_dimension_partitions parameter_replication statistics";
 
 /// On the instructions that have this opcode.
 pub(super) fn of_opcode(opcode: &str) -> &'static str {
@@ -33,16 +33,14 @@ pub(super) fn of_opcode(opcode: &str) -> &'static str {
         "fusion" => "output_to_operand_aliasing",
         "infeed" => "infeed_config",
         "outfeed" => "outfeed_config outfeed_shape",
-        // With one replica, there is one way to pair up.
+        "async" => "async_execution_thread output_to_operand_aliasing",
+        // Collectives are matched by their order, and the other attributes give the mode.
         "all-gather"
         | "all-reduce"
-        | "all-reduce-start"
         | "all-to-all"
         | "collective-broadcast"
         | "collective-permute"
-        | "reduce-scatter" => {
-            "all_reduce_id barrier channel_id constrain_layout mode use_global_device_ids"
-        }
+        | "reduce-scatter" => "all_reduce_id async_execution_thread barrier constrain_layout mode",
         _ => "",
     }
 }

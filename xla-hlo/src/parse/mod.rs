@@ -2,6 +2,7 @@
 
 mod attributes;
 mod cursor;
+mod devices;
 mod error;
 mod inert;
 mod ops;
@@ -14,13 +15,15 @@ use xla_shape::{ArrayShape, Shape};
 
 use self::attributes::Attributes;
 use self::cursor::{Cursor, Result};
+pub use self::devices::parse_tilings;
 pub use self::error::ParseError;
 use self::ops::Head;
 use self::sources::FrameTables;
-use crate::interchange::{Declared, ReadOp, lower_bounded_sizes};
+use crate::interchange::{Census, Declared, ReadOp, asynchronous_part, lower_bounded_sizes};
 use crate::verify::{check_computation, check_module};
 use crate::{
-    Computation, ComputationId, Emitter, InstrId, Metadata, Module, Op, Operands, Signature,
+    Computation, ComputationId, Emitter, InstrId, Metadata, Module, Op, Operands, Sharding,
+    Signature,
 };
 
 /// Reads and verifies a module in HLO text, as JAX and any version of XLA print it.
@@ -29,8 +32,18 @@ use crate::{
 /// computation is the entry; with no `ROOT`, the last instruction is the root. A shape may be left out where it can be
 /// inferred. Attributes that are known not to change a result are passed over, and any other that is not
 /// supported is an error. Bounded dynamic sizes are lowered: see [`Module::trim_result`].
+///
+/// Without `replica_count` and `num_partitions`, the [devices](Module::devices) are the fewest that its groups and
+/// shardings need.
 pub fn parse(text: &str) -> std::result::Result<Module, ParseError> {
-    read_all(text, |cursor| Parser::new().module(cursor))
+    Census::take(|census| {
+        read_all(text, |cursor| {
+            let mut parser = Parser::new(census.clone());
+            let module = parser.module(cursor);
+            *census = parser.census;
+            module
+        })
+    })
 }
 
 /// Reads a shape, such as `(f32[2,3]{0,1}, token[])`.
@@ -68,6 +81,7 @@ struct Parser<'a> {
     computations: FxHashMap<&'a str, ComputationId>,
     frames: FrameTables<'a>,
     nesting: usize,
+    census: Census,
 }
 
 /// A computation that is being read.
@@ -76,13 +90,19 @@ struct Scope<'a> {
     names: FxHashMap<&'a str, InstrId>,
     /// The declared shapes that have a layout, which `bitcast` and the entry's signature need.
     layouts: FxHashMap<InstrId, Shape>,
+    is_entry: bool,
+    /// The shardings that the text gives instructions. Those of the entry's parameters and root are the module's.
+    shardings: FxHashMap<InstrId, Vec<Option<Sharding>>>,
 }
 
-/// The shapes that the text gives a computation, with their layouts.
+/// The shapes that the text gives a computation, with their layouts and shardings.
+#[derive(Clone)]
 struct Interface {
     signature: Signature,
     /// The result with its bounded dimensions, unless its shape is left out.
     result: Option<Declared>,
+    /// For each parameter, and then for the result.
+    shardings: Vec<Vec<Option<Sharding>>>,
 }
 
 impl Scope<'_> {
@@ -92,8 +112,9 @@ impl Scope<'_> {
 }
 
 impl<'a> Parser<'a> {
-    fn new() -> Self {
+    fn new(census: Census) -> Self {
         Self {
+            census,
             module: Module::new("module"),
             computations: FxHashMap::default(),
             frames: FrameTables::default(),
@@ -101,8 +122,9 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn module(mut self, cursor: &mut Cursor<'a>) -> Result<Module> {
+    fn module(&mut self, cursor: &mut Cursor<'a>) -> Result<Module> {
         let start = *cursor;
+        self.census.state(&mut self.module, None, None).map_err(|reason| start.fail(reason))?;
         let entry_layout =
             if cursor.eat_keyword("HloModule") { self.header(cursor)? } else { None };
         self.frames.read(cursor)?;
@@ -113,17 +135,23 @@ impl<'a> Parser<'a> {
         while cursor.peek().is_some() {
             let at = *cursor;
             let is_entry = cursor.eat_keyword("ENTRY");
-            last = Some(self.computation(cursor)?);
+            last = Some(self.computation(cursor, is_entry)?);
             if is_entry && entry.replace(last.take()).is_some() {
                 return Err(at.fail("a module has only one ENTRY"));
             }
         }
         let (id, declared) = entry.unwrap_or(last).expect("a computation was read");
-        let mut module =
-            if id == self.module.entry_id() { self.module } else { self.module.with_entry(id) };
-        let Interface { signature, result } = entry_layout.unwrap_or(declared);
+        let read = std::mem::replace(&mut self.module, Module::new(""));
+        let mut module = if id == read.entry_id() { read } else { read.with_entry(id) };
+        let mut shardings = declared.shardings.clone();
+        let Interface { signature, result, .. } = entry_layout.unwrap_or(declared);
         module.set_signature(signature);
         check_module(&module).map_err(|reason| start.fail(reason))?;
+        let of_result = shardings.pop().unwrap_or_default();
+        let module = self
+            .census
+            .finish(module, &shardings, &of_result)
+            .map_err(|error| start.fail(error))?;
         lower_bounded_sizes(module, result.as_ref()).map_err(|error| start.fail(error))
     }
 
@@ -131,11 +159,12 @@ impl<'a> Parser<'a> {
     fn header(&mut self, cursor: &mut Cursor<'a>) -> Result<Option<Interface>> {
         self.module.name = cursor.value()?.trim_matches(['%', ':']).into();
         let attributes = Attributes::after_commas(cursor)?;
-        for (key, what) in [("replica_count", "replicas"), ("num_partitions", "partitions")] {
-            if attributes.or(key, 1, Cursor::size)? > 1 {
-                return Err(attributes.get(key)?.fail(format!("several {what} are not supported")));
-            }
-        }
+        let count = |key| attributes.or(key, None, |cursor| cursor.size().map(Some));
+        let stated =
+            self.census.state(&mut self.module, count("replica_count")?, count("num_partitions")?);
+        stated.map_err(|reason| cursor.fail(reason))?;
+        self.census.is_partitioned = attributes.flag("is_scheduled")?;
+        self.read_meshes(&attributes)?;
         self.module.input_output_alias =
             attributes
                 .or("input_output_alias", Vec::new(), |cursor| cursor.braced(Cursor::alias))?;
@@ -149,19 +178,23 @@ impl<'a> Parser<'a> {
             cursor.expect("->")?;
             let result = cursor.declared()?;
             let signature = Signature { parameters, result: result.shape.clone() };
-            Ok(Some(Interface { signature, result: Some(result) }))
+            Ok(Some(Interface { signature, result: Some(result), shardings: Vec::new() }))
         })?;
         attributes.finish("HloModule", &[inert::OF_MODULES]).map(|()| layout)
     }
 
     /// A named computation, or bare instructions up to the end of the text.
-    fn computation(&mut self, cursor: &mut Cursor<'a>) -> Result<(ComputationId, Interface)> {
+    fn computation(
+        &mut self,
+        cursor: &mut Cursor<'a>,
+        is_entry: bool,
+    ) -> Result<(ComputationId, Interface)> {
         let start = *cursor;
         let is_root = cursor.eat_keyword("ROOT");
         let name = cursor.name()?;
         if is_root || cursor.peek() == Some(b'=') {
             *cursor = start;
-            return self.instructions(cursor, "main", None);
+            return self.instructions(cursor, "main", None, true);
         }
         // The older style repeats the shapes of the parameters and the root here.
         if cursor.eat("(") {
@@ -174,7 +207,7 @@ impl<'a> Parser<'a> {
             cursor.declared()?;
         }
         cursor.expect("{")?;
-        let (id, declared) = self.instructions(cursor, name, Some(b'}'))?;
+        let (id, declared) = self.instructions(cursor, name, Some(b'}'), is_entry)?;
         Attributes::after_commas(cursor)?.finish("computation", &[inert::OF_COMPUTATIONS])?;
         if self.computations.insert(name, id).is_some() {
             return Err(start.fail(format!("computation `{name}` is defined twice")));
@@ -188,12 +221,15 @@ impl<'a> Parser<'a> {
         cursor: &mut Cursor<'a>,
         name: &str,
         close: Option<u8>,
+        is_entry: bool,
     ) -> Result<(ComputationId, Interface)> {
         let start = *cursor;
         let mut scope = Scope {
             computation: Computation::new(name),
             names: FxHashMap::default(),
             layouts: FxHashMap::default(),
+            is_entry,
+            shardings: FxHashMap::default(),
         };
         let (mut root, mut result) = (None, None);
         while cursor.peek() != close {
@@ -202,7 +238,7 @@ impl<'a> Parser<'a> {
             }
             let at = *cursor;
             let is_root = cursor.eat_keyword("ROOT");
-            let (id, declared) = self.instruction(cursor, &mut scope)?;
+            let (id, declared) = self.instruction(cursor, &mut scope, is_root)?;
             if root.is_none() {
                 result = declared;
             }
@@ -224,25 +260,26 @@ impl<'a> Parser<'a> {
             parameters,
             result: scope.declared_shape(scope.computation.root()).clone(),
         };
-        Ok((self.module.push(scope.computation), Interface { signature, result }))
+        let ends = scope.computation.parameters().iter().copied().chain([scope.computation.root()]);
+        let shardings =
+            ends.map(|id| scope.shardings.get(&id).cloned().unwrap_or_default()).collect();
+        Ok((self.module.push(scope.computation), Interface { signature, result, shardings }))
     }
 
     fn instruction(
         &mut self,
         cursor: &mut Cursor<'a>,
         scope: &mut Scope<'a>,
+        is_root: bool,
     ) -> Result<(InstrId, Option<Declared>)> {
         let start = *cursor;
         let name = cursor.name()?;
         cursor.expect("=")?;
         let declared = cursor.at_shape().then(|| cursor.declared()).transpose()?;
         let opcode_at = *cursor;
-        let mut head = Head {
-            opcode: cursor.name()?,
-            opcode_at,
-            declared: declared.as_ref(),
-            operand_type: None,
-        };
+        let (opcode, is_start) = asynchronous_part(cursor.name()?);
+        let mut head =
+            Head { opcode, is_start, opcode_at, declared: declared.as_ref(), operand_type: None };
 
         cursor.expect("(")?;
         let (mut operands, mut index, mut literal) = (Operands::new(), None, None);
@@ -260,13 +297,23 @@ impl<'a> Parser<'a> {
         let first = operands.first().and_then(|&id| scope.declared_shape(id).as_array()).cloned();
         head.operand_type = first.as_ref().map(ArrayShape::element_type);
 
-        let op = match (head.opcode, index) {
+        let shardings = self.shardings(&attributes)?;
+        let collective = self.collective(&head, &attributes)?;
+        let mut op = match (head.opcode, index) {
             (_, Some(index)) => {
                 ReadOp::Plain(Op::Parameter { index, shape: head.shape()?.to_row_major() })
             }
             ("constant" | "bitcast", _) => ReadOp::Plain(Op::Copy),
+            _ if collective.is_some() => ReadOp::Plain(Op::Copy),
             _ => self.op(&head, &attributes)?,
         };
+        let (mut boundary, mut is_annotation) = (None, false);
+        if let ReadOp::CustomCall(call, _) = &op {
+            boundary = self.boundary(&call.target, &attributes)?;
+            if let Some(annotation) = self.census.annotation(call, &shardings) {
+                (op, is_annotation) = (ReadOp::Plain(annotation), true);
+            }
+        }
         let source = attributes
             .find("metadata")
             .map_or(Ok(None), |metadata| self.frames.source(metadata))?;
@@ -281,9 +328,24 @@ impl<'a> Parser<'a> {
                     .bitcast(operands[0], &from, head.array(&[])?)
                     .and_then(|moved| emitter.add(Op::Copy, &[moved]))
             }
+            _ if let Some(boundary) = boundary => boundary.emit(&mut emitter, &operands),
+            _ if let Some(collective) = collective => {
+                collective.emit(&mut emitter, &mut self.census, &operands, head.shape().ok())
+            }
             _ => op.emit(&mut emitter, &operands, declared.as_ref()),
         };
-        let id = id.map_err(|error| opcode_at.fail(error))?;
+        let mut id = id.map_err(|error| opcode_at.fail(error))?;
+        let is_on_one = matches!(&shardings[..], [Some(only), ..] if only.partition.is_some());
+        let is_interface = scope.is_entry && (index.is_some() || (is_root && !is_on_one));
+        if !is_annotation && !is_interface {
+            id = self
+                .census
+                .annotate(&mut emitter, id, &shardings)
+                .map_err(|error| opcode_at.fail(error))?;
+        }
+        if !shardings.is_empty() {
+            scope.shardings.insert(id, shardings);
+        }
 
         if let Some(declared) = &declared {
             let inferred = &scope.computation[id].shape;
@@ -315,7 +377,7 @@ impl<'a> Parser<'a> {
                 .fail(format!("computations are nested deeper than the limit of {MAX_NESTING}")));
         }
         self.nesting += 1;
-        let (id, _) = self.instructions(cursor, "nested", Some(b'}'))?;
+        let (id, _) = self.instructions(cursor, "nested", Some(b'}'), false)?;
         self.nesting -= 1;
         Ok(id)
     }

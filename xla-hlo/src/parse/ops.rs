@@ -11,6 +11,8 @@ use crate::*;
 /// What the text says of an instruction before its attributes.
 pub(super) struct Head<'a, 's> {
     pub opcode: &'a str,
+    /// Whether the opcode ended in `-start`.
+    pub is_start: bool,
     pub opcode_at: Cursor<'a>,
     pub declared: Option<&'s Declared>,
     pub operand_type: Option<ElementType>,
@@ -48,6 +50,7 @@ impl<'a> Parser<'a> {
         Ok(match head.opcode {
             "custom-call" => custom_call(head, attributes)?,
             "set-dimension-size" => ReadOp::SetDimensionSize(attributes.dimension()?),
+            "async" if head.is_start => ReadOp::Start(self.callee(&mut attributes.get("calls")?)?),
             "dynamic-reshape" => ReadOp::DynamicReshape,
             "rng-get-and-update-state" => ReadOp::RngState(attributes.get("delta")?.size()? as u64),
             "dot" | "convolution" if let Some(algorithm) = algorithm(attributes)? => {
@@ -65,7 +68,6 @@ impl<'a> Parser<'a> {
         let sizes = |key| attributes.get(key)?.sizes();
         let optional_sizes = |key| attributes.sizes_or_none(key);
         let mut callee = |key| self.callee(&mut attributes.get(key)?);
-        attributes.or("replica_groups", false, Cursor::sole_replica)?;
         Ok(match head.opcode {
             "iota" => Op::Iota {
                 shape: head.array(&[])?.to_row_major(),
@@ -120,7 +122,8 @@ impl<'a> Parser<'a> {
                 index_vector_dim: get("index_vector_dim")?.size()?,
                 combiner: callee("to_apply")?,
             })),
-            "copy" | "domain" | "all-reduce-done" => Op::Copy,
+            "copy" | "domain" => Op::Copy,
+            "async-done" => Op::GetTupleElement(1),
             "dot" => Op::Dot(Arc::new(Dot {
                 lhs_batch: optional_sizes("lhs_batch_dims")?,
                 rhs_batch: optional_sizes("rhs_batch_dims")?,
@@ -198,26 +201,6 @@ impl<'a> Parser<'a> {
             }
             "outfeed" => Op::Outfeed,
             "get-dimension-size" => Op::GetDimensionSize(attributes.dimension()?),
-            "all-reduce" | "all-reduce-start" => {
-                Op::Collective(Collective::AllReduce { reducer: callee("to_apply")? })
-            }
-            "all-gather" => {
-                Op::Collective(Collective::AllGather { dimension: attributes.dimension()? })
-            }
-            "reduce-scatter" => Op::Collective(Collective::ReduceScatter {
-                dimension: attributes.dimension()?,
-                reducer: callee("to_apply")?,
-            }),
-            "all-to-all" => Op::Collective(Collective::AllToAll {
-                dimension: optional_sizes("dimensions")?.first().copied(),
-            }),
-            "collective-permute" => Op::Collective(Collective::Permute {
-                to_self: get("source_target_pairs")?.sole_replica()?,
-            }),
-            "collective-broadcast" if attributes.flag("has_dynamic_root")? => {
-                return Err(get("has_dynamic_root")?.fail("`has_dynamic_root` is not supported"));
-            }
-            "collective-broadcast" => Op::Collective(Collective::Broadcast),
             "replica-id" => Op::ReplicaId,
             "partition-id" => Op::PartitionId,
             opcode => {

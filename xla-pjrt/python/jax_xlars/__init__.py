@@ -4,9 +4,11 @@ With XLARS_AS_CPU=1, or under `python -m jax_xlars`, the plugin is JAX's backend
 With JAX_PLATFORMS=xlars it is the default, under its own name, and XLA's CPU backend stays beside it.
 """
 
+import atexit
 import contextlib
 import ctypes
 import os
+from typing import Any
 
 PLATFORM = "xlars"
 
@@ -41,6 +43,16 @@ def initialize() -> None:
             _register(PLATFORM)
 
 
+def initialize_distributed(**arguments: Any) -> None:
+    """Calls `jax.distributed.initialize` with the ranks of `mpiexec` or `srun`, and a free port on the first one.
+
+    Any of its arguments may be given. In a process that no launcher started, this does nothing.
+    """
+    from . import distributed
+
+    distributed.initialize(ctypes.CDLL(library_path()), **arguments)
+
+
 def _is_asked_to_be_cpu() -> bool:
     return os.environ.get("XLARS_AS_CPU", "").lower() not in ("", "0", "false", "no", "off")
 
@@ -54,5 +66,6 @@ def _register(platform: str) -> None:
     if platform != "cpu":
         jax_internals.lower_as_on_the_cpu(platform)
     jax_internals.register_backend(platform, library_path())
+    atexit.register(library.xlars_leave_job)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=library.xlars_finish_queued_work)

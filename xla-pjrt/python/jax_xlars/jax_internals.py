@@ -20,7 +20,11 @@ def register_backend(platform: str, library_path: str) -> None:
     """Under the name `cpu` it takes the place of XLA's. Under another it comes after it."""
 
     def options() -> dict[str, Any]:
-        return {"platform_name": platform, "asynchronous": int(jax.config.values["jax_cpu_enable_async_dispatch"])}
+        return {
+            "platform_name": platform,
+            "asynchronous": int(jax.config.values["jax_cpu_enable_async_dispatch"]),
+            "cpu_device_count": jax.config.values["jax_num_cpu_devices"],
+        }
 
     priority = 0 if platform == "cpu" else -1
     xla_bridge.register_plugin(platform, priority=priority, library_path=library_path, options=options)

@@ -2,7 +2,7 @@
 
 use super::profiler;
 use super::table::{Function, destroy, entry, unimplemented};
-use crate::{execute, layout};
+use crate::{executable, execute, layout};
 
 #[repr(C)]
 struct Extension<Contents> {
@@ -17,6 +17,9 @@ pub(super) fn chain() -> usize {
     const PROFILER: i32 = 1;
     const LAYOUTS: i32 = 4;
     const FFI: i32 = 5;
+    const SHARDINGS: i32 = 19;
+    let shardings: [Function; 2] =
+        [entry!(executable::parameter_shardings), entry!(executable::output_shardings)];
     let layouts: [Function; 7] = [
         entry!(destroy::<layout::Described>),
         entry!(layout::text),
@@ -29,7 +32,7 @@ pub(super) fn chain() -> usize {
     // Types and handlers come through the Python package, as JAX makes no PJRT call for them.
     let ffi: [Function; 3] = [unimplemented, entry!(execute::add_user_data), unimplemented];
     let last = link(PROFILER, [(&raw const profiler::API).expose_provenance(), 0], 0);
-    link(FFI, ffi, link(LAYOUTS, layouts, last))
+    link(FFI, ffi, link(LAYOUTS, layouts, link(SHARDINGS, shardings, last)))
 }
 
 fn link<Contents>(kind: i32, contents: Contents, next: usize) -> usize {

@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use xla_service::{ArrayShape, Result};
 
 use super::{InSlice, elements};
+use crate::device::Device;
 use crate::layout::{MemoryLayout, array_shape};
 
 #[repr(C)]
@@ -13,7 +14,7 @@ pub(crate) struct ForeignArray<'a> {
     dims: InSlice<i64>,
     element_type: i32,
     layout: Option<&'a MemoryLayout>,
-    device: usize,
+    pub device: Option<&'a Device>,
     release: Option<Release>,
     release_argument: *mut c_void,
 }

@@ -10,6 +10,7 @@ pub(crate) mod ffi;
 mod foreign;
 mod host_array;
 mod named_value;
+mod package;
 mod profiler;
 mod table;
 
@@ -157,31 +158,62 @@ pub(crate) struct BufferLists<'a, Buffer, Event> {
     device_count: usize,
     argument_count: usize,
     outputs: *const *mut Box<Buffer>,
-    completion_events: Option<&'a mut Out<Box<Event>>>,
+    completion_events: *mut Box<Event>,
 }
 
 impl<'a, Buffer, Event> BufferLists<'a, Buffer, Event> {
-    /// The arguments, if they are for exactly one device.
-    pub fn arguments(&self) -> Option<&[&'a Buffer]> {
-        // SAFETY: the API requires `device_count` lists of `argument_count` buffers.
-        (self.device_count == 1).then(|| unsafe {
-            elements(
-                if self.argument_count == 0 { ptr::null() } else { *self.arguments },
-                self.argument_count,
-            )
-        })
+    pub fn device_count(&self) -> usize {
+        self.device_count
     }
 
-    /// Gives the caller the outputs, which must be as many as the executable says that it has.
-    pub fn complete(&mut self, outputs: Vec<Buffer>, event: Event) {
-        for (position, output) in outputs.into_iter().enumerate() {
-            // SAFETY: the API requires room for every output in the first device's list.
-            unsafe { (*self.outputs).add(position).write(Box::new(output)) };
+    /// The arguments of one device.
+    pub fn arguments(&self, list: usize) -> &'a [&'a Buffer] {
+        assert!(list < self.device_count);
+        // SAFETY: the API requires `device_count` lists of `argument_count` buffers, which outlast the call.
+        unsafe {
+            elements(
+                if self.argument_count == 0 { ptr::null() } else { *self.arguments.add(list) },
+                self.argument_count,
+            )
         }
-        self.completion_events
-            .iter_mut()
-            .zip([event])
-            .for_each(|(slot, event)| slot.set(Box::new(event)));
+    }
+
+    /// Gives the caller one device's outputs, which must be as many as the executable says that it has.
+    pub fn complete(&mut self, list: usize, (outputs, event): (Vec<Buffer>, Event)) {
+        assert!(list < self.device_count);
+        for (position, output) in outputs.into_iter().enumerate() {
+            // SAFETY: the API requires room for every output in each device's list.
+            unsafe { (*self.outputs.add(list)).add(position).write(Box::new(output)) };
+        }
+        if !self.completion_events.is_null() {
+            // SAFETY: the API requires room for an event for each device, if there is any.
+            unsafe { self.completion_events.add(list).write(Box::new(event)) };
+        }
+    }
+}
+
+/// Room that the caller offers for some numbers.
+#[repr(C)]
+pub(crate) struct OutItems<T> {
+    room: usize,
+    start: *mut T,
+}
+
+impl<T> OutItems<T> {
+    pub fn fill(&mut self, items: impl ExactSizeIterator<Item = T>) -> xla_service::Result<()> {
+        if items.len() > self.room {
+            return Err(xla_service::Error::invalid_argument(format_args!(
+                "{} items do not fit in room for {}",
+                items.len(),
+                self.room
+            )));
+        }
+        // SAFETY: the API requires room for this many at `start`.
+        items
+            .take(self.room)
+            .enumerate()
+            .for_each(|(position, item)| unsafe { self.start.add(position).write(item) });
+        Ok(())
     }
 }
 
@@ -202,10 +234,4 @@ impl ReadyCallback {
         // SAFETY: the API requires that the function take an error or null, and its own argument.
         unsafe { (self.function)(status, self.user_argument) }
     }
-}
-
-/// Called by the Python package before the process forks, as the child could finish nothing that is queued.
-#[unsafe(no_mangle)]
-extern "C" fn xlars_finish_queued_work() {
-    crate::queue::finish();
 }

@@ -12,7 +12,7 @@ use xla_stablehlo::ConfigValue;
 
 use self::staging::Staged;
 use crate::abi::ffi::{Call, Handlers, Invocation, Operand, Stage, States, UserData};
-use crate::client::local_device;
+use crate::device::Device;
 
 /// A program's calls, by target and configuration. Calls that agree in their shapes too are one site.
 #[derive(Default)]
@@ -23,6 +23,8 @@ pub(crate) struct Run {
     pub sites: Option<Arc<Sites>>,
     pub user_data: Vec<UserData>,
     pub id: i64,
+    /// The first of its devices in this process.
+    pub device: &'static Device,
 }
 
 struct Site {
@@ -37,8 +39,8 @@ struct Site {
 }
 
 impl Sites {
-    /// Instantiates the handlers that a module calls, if there are any, and makes them known to the device.
-    pub fn of(module: &Module) -> Result<Option<Arc<Self>>> {
+    /// Instantiates the handlers that a module calls, if there are any, and makes them known to the devices.
+    pub fn of(module: &Module, device: &'static Device) -> Result<Option<Arc<Self>>> {
         let (mut sites, written) = (Self::default(), Written::new(module));
         for (number, computation) in written.module.iter() {
             for (id, instr) in computation.iter() {
@@ -47,7 +49,7 @@ impl Sites {
                 let operands =
                     instr.operands.iter().map(|&id| computation[id].shape.clone()).collect();
                 let site = Site::new(handlers, call, operands, written.convention(number, id));
-                site.and_then(|site| sites.add(call, site)).map_err(|error| {
+                site.and_then(|site| sites.add(call, site, device)).map_err(|error| {
                     error.context(format_args!("custom call `{}`", call.target))
                 })?;
             }
@@ -55,19 +57,19 @@ impl Sites {
         for target in sites.0.keys() {
             let name = target.clone();
             // An earlier program may have registered it.
-            _ = local_device().custom_calls().register(target, move |frame| call(&name, frame));
+            _ = device.local().custom_calls().register(target, move |frame| call(&name, frame));
         }
         Ok((!sites.0.is_empty()).then(|| Arc::new(sites)))
     }
 
-    fn add(&mut self, call: &CustomCall, site: Site) -> Result<()> {
+    fn add(&mut self, call: &CustomCall, site: Site, device: &'static Device) -> Result<()> {
         let of_target = self.0.entry(call.target.clone()).or_default();
         let alike = of_target.entry(call.backend_config.clone()).or_default();
         if !alike
             .iter()
             .any(|other| (&other.operands, &other.results) == (&site.operands, &site.results))
         {
-            site.instantiate()?;
+            site.instantiate(device)?;
             alike.push(site);
         }
         Ok(())
@@ -79,6 +81,9 @@ fn call(target: &str, frame: &mut CustomCallFrame<'_, '_>) -> Result<()> {
     let run = frame.context::<Run>().ok_or_else(lost)?;
     let of_target = run.sites.as_ref().and_then(|sites| sites.0.get(target));
     let alike = of_target.and_then(|sites| sites.get(frame.config())).ok_or_else(lost)?;
+    let device = frame
+        .member()
+        .map_or(run.device, |member| run.device.client.local_devices()[member.ordinal()]);
     let operands = frame.operands();
     let results: Vec<_> = frame.results().collect();
     let fits = |site: &&Site| {
@@ -87,7 +92,7 @@ fn call(target: &str, frame: &mut CustomCallFrame<'_, '_>) -> Result<()> {
     };
     let site = alike.iter().find(fits).ok_or_else(lost)?;
     site.run(
-        run,
+        (run, device),
         operands.iter().map(|operand| operand.1),
         results.into_iter().map(|result| result.1),
     )
@@ -135,19 +140,23 @@ impl Site {
         Ok(Self { handlers, attributes, operands, results, aliases, states: States::default() })
     }
 
-    fn instantiate(&self) -> Result<()> {
+    fn instantiate(&self, device: &'static Device) -> Result<()> {
         let call = Call {
             operands: self.operands.iter().map(|shape| (shape, Operand::Nothing)).collect(),
             results: self.results.iter().map(|shape| (shape, None)).collect(),
             attributes: &self.attributes,
         };
-        self.handlers.run(&[Stage::Instantiate], call, &Invocation::new(&self.states, &[], 0))
+        self.handlers.run(
+            &[Stage::Instantiate],
+            call,
+            &Invocation::new(&self.states, &[], 0, device),
+        )
     }
 
     /// The iterators have the arrays, row-major, and nothing for a token.
     fn run<'a>(
         &self,
-        run: &Run,
+        (run, device): (&Run, &'static Device),
         mut inputs: impl Iterator<Item = &'a [u8]>,
         mut outputs: impl Iterator<Item = &'a mut [u8]>,
     ) -> Result<()> {
@@ -182,7 +191,7 @@ impl Site {
         self.handlers.run(
             &[Stage::Prepare, Stage::Initialize, Stage::Execute],
             Call { operands, results, attributes: &self.attributes },
-            &Invocation::new(&self.states, &run.user_data, run.id),
+            &Invocation::new(&self.states, &run.user_data, run.id, device),
         )?;
         outputs.into_iter().flatten().try_for_each(Staged::finish)
     }

@@ -24,6 +24,7 @@ pub(super) fn op(
         ("custom-call", _) => custom_call(proto, declared, payloads)?,
         ("set-dimension-size", &[dimension]) => ReadOp::SetDimensionSize(size(dimension)?),
         ("set-dimension-size", _) => fail!("set-dimension-size needs exactly one dimension"),
+        ("async-start", _) if let &[callee] = callees => ReadOp::Start(callee),
         ("dynamic-reshape", _) => ReadOp::DynamicReshape,
         ("rng-get-and-update-state", _) => ReadOp::RngState(size(proto.delta)? as u64),
         ("dot" | "convolution", _) if let Some(algorithm) = algorithm(proto)? => {

@@ -14,7 +14,7 @@ pub(super) fn op(
     declared: &Shape,
     callees: &[ComputationId],
 ) -> Result<Op> {
-    let opcode = proto.opcode.as_str();
+    let (opcode, _) = interchange::asynchronous_part(&proto.opcode);
     let array_at = |index: &[usize]| {
         let array =
             declared.subshape(index).and_then(Shape::as_array).map(ArrayShape::to_row_major);
@@ -29,7 +29,6 @@ pub(super) fn op(
         [only] => size(only),
         _ => fail!("{opcode} needs exactly one dimension"),
     };
-    check_one_replica(proto)?;
     Ok(match opcode {
         "parameter" => {
             Op::Parameter { index: size(proto.parameter_number)?, shape: declared.to_row_major() }
@@ -82,7 +81,7 @@ pub(super) fn op(
         }
         "gather" => Op::Gather(Arc::new(gather(proto)?)),
         "scatter" => Op::Scatter(Arc::new(scatter(proto, callee(0)?)?)),
-        "copy" | "domain" | "all-reduce-done" => Op::Copy,
+        "copy" | "domain" => Op::Copy,
         "dot" => Op::Dot(Arc::new(dot(proto, array()?.element_type())?)),
         "convolution" => Op::Convolution(Arc::new(convolution(proto, array()?.element_type())?)),
         "reduce" => Op::Reduce { dimensions: dimensions()?, reducer: callee(0)? },
@@ -147,21 +146,7 @@ pub(super) fn op(
         "infeed" => Op::Infeed(declared.subshape(&[0]).unwrap_or(declared).to_row_major()),
         "outfeed" => Op::Outfeed,
         "get-dimension-size" => Op::GetDimensionSize(dimension()?),
-        "all-reduce" | "all-reduce-start" | "cross-replica-sum" => {
-            Op::Collective(Collective::AllReduce { reducer: callee(0)? })
-        }
-        "all-gather" => Op::Collective(Collective::AllGather { dimension: dimension()? }),
-        "reduce-scatter" => Op::Collective(Collective::ReduceScatter {
-            dimension: dimension()?,
-            reducer: callee(0)?,
-        }),
-        "all-to-all" => {
-            Op::Collective(Collective::AllToAll { dimension: dimensions()?.first().copied() })
-        }
-        "collective-permute" => {
-            Op::Collective(Collective::Permute { to_self: !proto.source_target_pairs.is_empty() })
-        }
-        "collective-broadcast" => Op::Collective(Collective::Broadcast),
+        "async-done" => Op::GetTupleElement(1),
         "replica-id" => Op::ReplicaId,
         "partition-id" => Op::PartitionId,
         _ => match (
@@ -192,26 +177,6 @@ fn is_total_order(proto: &HloInstructionProto) -> Result<bool> {
         ("PARTIAL" | "PARTIALORDER", _) | ("", "" | "FLOAT" | "SIGNED" | "UNSIGNED") => Ok(false),
         ("", other) | (other, _) => fail!("compare: the order `{other:.60}` is not known"),
     }
-}
-
-fn check_one_replica(proto: &HloInstructionProto) -> Result<()> {
-    let groups = proto
-        .replica_groups
-        .iter()
-        .chain(proto.collective_device_list.iter().flat_map(|list| &list.replica_groups));
-    let pairs = proto.source_target_pairs.iter().flat_map(|pair| [pair.source, pair.target]);
-    let iota = proto
-        .iota_collective_device_list
-        .iter()
-        .flat_map(|list| [list.num_replica_groups, list.num_devices_per_group]);
-    let meshes = proto.mesh_axes_replica_group_list.iter().flat_map(|list| &list.mesh);
-    let axes = meshes.flat_map(|mesh| &mesh.axes).map(|axis| axis.size);
-    if groups.flat_map(|group| group.replica_ids.iter().copied()).chain(pairs).any(|id| id != 0)
-        || iota.chain(axes).any(|count| count > 1)
-    {
-        fail!("{} names other replicas, but there is only one", proto.opcode);
-    }
-    Ok(())
 }
 
 fn window(proto: &HloInstructionProto) -> Result<Window> {

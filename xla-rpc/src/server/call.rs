@@ -1,17 +1,17 @@
 //! The table of methods, the thread that each runs on, and what a handler is given.
 
-use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use xla_service::{CancelToken, Client, Data, Error, Result, Shape};
+use xla_service::{CancelToken, Client, Error, Result, Shape};
 
 use super::budget::{Budget, Share};
+use super::devices::{Placed, clients_of};
 use super::handles::{Handles, Held, Session};
-use super::{ServerOptions, programs, values};
-use crate::messages::{DeviceHandle, GlobalDataHandle};
+use super::{ServerOptions, parallel, programs, values};
+use crate::messages::GlobalDataHandle;
 use crate::status::exhausted;
 use crate::transport::Outgoing;
 
@@ -19,7 +19,8 @@ use crate::transport::Outgoing;
 const SMALL_BYTES: usize = 64 << 10;
 
 pub(super) struct State {
-    pub client: Client,
+    /// One for each device.
+    pub clients: Vec<Client>,
     pub options: ServerOptions,
     pub handles: Handles,
     pub next_channel: AtomicI64,
@@ -37,7 +38,7 @@ impl State {
     pub(super) fn new(client: Client, options: ServerOptions) -> Self {
         let two_messages = options.max_message_bytes.saturating_mul(2).max(1 << 20);
         Self {
-            client,
+            clients: clients_of(&client),
             handles: Handles::new(),
             next_channel: AtomicI64::new(1),
             connections: Budget::new(options.max_connections, "connections"),
@@ -80,7 +81,7 @@ const METHODS: &[Method] = &[
     method("Execute", Pace::Work, programs::execute),
     method("Compile", Pace::Work, programs::compile),
     method("ExecuteGraph", Pace::Work, programs::execute_graph),
-    method("ExecuteGraphParallel", Pace::Work, programs::execute_graph_parallel),
+    method("ExecuteGraphParallel", Pace::Work, parallel::execute_graph_parallel),
     method("ComputeConstantGraph", Pace::Work, programs::compute_constant),
     method("GetComputationGraphStats", Pace::Work, programs::graph_statistics),
     method("TransferToServer", Pace::Prompt, values::transfer_to_server),
@@ -149,7 +150,7 @@ pub(super) struct Call {
     session: Session,
     in_transit: Arc<Mutex<Share>>,
     /// The part of `in_transit` that is for the response.
-    reserved: Cell<usize>,
+    reserved: AtomicUsize,
 }
 
 impl Call {
@@ -157,7 +158,7 @@ impl Call {
         self.state.handles.get(handle, &self.session)
     }
 
-    pub(super) fn data(&self, handle: Option<GlobalDataHandle>) -> Result<Data> {
+    pub(super) fn data(&self, handle: Option<GlobalDataHandle>) -> Result<Placed> {
         let handle = handle.unwrap_or_default().handle;
         match self.held(handle)? {
             Held::Data(data) => Ok(data),
@@ -167,7 +168,7 @@ impl Call {
         }
     }
 
-    pub(super) fn arguments(&self, handles: &[GlobalDataHandle]) -> Result<Vec<Data>> {
+    pub(super) fn arguments(&self, handles: &[GlobalDataHandle]) -> Result<Vec<Placed>> {
         handles.iter().map(|&handle| self.data(Some(handle))).collect()
     }
 
@@ -179,10 +180,10 @@ impl Call {
         self.state.handles.insert(held, shares, &self.session)
     }
 
-    pub(super) fn register_data(&self, data: Data) -> Result<GlobalDataHandle> {
+    pub(super) fn register_data(&self, value: Placed) -> Result<GlobalDataHandle> {
         // An empty array takes no device memory, but its buffer is still something to keep.
-        let share = self.state.values.take(data.shape().subshapes().len())?;
-        Ok(GlobalDataHandle { handle: self.register(Held::Data(data), vec![share])? })
+        let share = self.state.values.take(value.data.shape().subshapes().len())?;
+        Ok(GlobalDataHandle { handle: self.register(Held::Data(value), vec![share])? })
     }
 
     /// Makes room for a response that holds a value of `shape`, before any is fetched. Its true
@@ -198,14 +199,8 @@ impl Call {
                 "a response of {bytes} bytes is over the server's limit of {limit} bytes for a message"
             )));
         }
-        self.in_transit.lock().grow(bytes.saturating_sub(self.reserved.replace(bytes)))
-    }
-}
-
-/// There is one device, and an absent handle means it too.
-pub(super) fn check_device(handle: Option<DeviceHandle>) -> Result<()> {
-    match handle.unwrap_or_default().handle {
-        0 => Ok(()),
-        other => Err(Error::invalid_argument(format_args!("there is no device {other}"))),
+        self.in_transit
+            .lock()
+            .grow(bytes.saturating_sub(self.reserved.swap(bytes, Ordering::Relaxed)))
     }
 }

@@ -11,9 +11,11 @@ use std::time::{Duration, Instant};
 
 use lru::LruCache;
 use parking_lot::Mutex;
-use xla_service::{Data, Error, ErrorKind, Program, Result};
+use xla_service::{Error, ErrorKind, Result};
 
 use super::budget::Share;
+use super::devices::Placed;
+use super::programs::Runnable;
 
 /// How many ended handles are remembered, to tell them from those that never were.
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(1 << 14).unwrap();
@@ -45,9 +47,9 @@ impl Session {
 
 #[derive(Clone)]
 pub(super) enum Held {
-    Data(Data),
+    Data(Placed),
     /// With the seed that it was compiled with.
-    Program(Program, u64),
+    Program(Runnable, u64),
 }
 
 struct Holding {

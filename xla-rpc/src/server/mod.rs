@@ -2,9 +2,11 @@
 
 mod budget;
 mod call;
+mod devices;
 mod handles;
 mod listen;
 mod options;
+mod parallel;
 mod programs;
 mod route;
 mod values;

@@ -4,14 +4,31 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use xla_service::{
-    Argument, CompileOptions, Data, Error, ErrorKind, ExecuteOptions, Module, Program, Result,
-    Shape,
+    Argument, CompileOptions, Error, ExecuteOptions, Module, Program, Result, Shape,
+    ShardedProgram, Signature,
 };
 
-use super::call::{Call, check_device};
+use super::call::Call;
+use super::devices::{Placed, run_whole};
 use super::handles::Held;
 use crate::messages::*;
 use crate::transport::{Outgoing, decode};
+
+/// A compiled module, with its devices.
+#[derive(Clone)]
+pub(super) enum Runnable {
+    Alone(Program, usize),
+    Together(ShardedProgram, Vec<usize>),
+}
+
+impl Runnable {
+    fn signature(&self) -> Signature {
+        match self {
+            Self::Alone(program, _) => program.signature().clone(),
+            Self::Together(program, _) => program.signature(),
+        }
+    }
+}
 
 pub(super) fn compile(call: &Call, request: Bytes) -> Result<Outgoing> {
     let request: CompileRequest = decode(request)?;
@@ -47,19 +64,13 @@ pub(super) fn execute(call: &Call, request: Bytes) -> Result<Outgoing> {
             Error::invalid_argument(format_args!("there is no argument {position} to donate"))
         })? = true;
     }
-    let (mut given, mut kept) = (Vec::new(), Vec::new());
-    for ((value, handle), &donated) in values.into_iter().zip(&request.arguments).zip(&donated) {
+    for (handle, _) in request.arguments.iter().zip(&donated).filter(|(_, donated)| **donated) {
         // It may have gone already, if it is passed twice.
-        let _ = donated.then(|| call.state.handles.remove(handle.handle));
-        (if donated { &mut given } else { &mut kept }).push(value);
+        _ = call.state.handles.remove(handle.handle);
     }
-    let (mut given, mut kept) =
-        (given.into_iter().map(Argument::Donated), kept.iter().map(Argument::Borrowed));
-    let arguments =
-        donated.iter().filter_map(|&donated| if donated { given.next() } else { kept.next() });
     let seed = request.seed.map_or_else(|| seed_or_random(compiled_seed), Ok)?;
     let (output, profile) =
-        run(call, &program, arguments.collect(), seed, ExecutionProfile::default())?;
+        run(call, &program, values, &donated, seed, ExecutionProfile::default())?;
     Ok(Outgoing::of(&ExecuteResponse {
         output: Some(call.register_data(output)?),
         profile: Some(profile),
@@ -67,14 +78,11 @@ pub(super) fn execute(call: &Call, request: Bytes) -> Result<Outgoing> {
 }
 
 pub(super) fn execute_graph(call: &Call, request: Bytes) -> Result<Outgoing> {
-    Ok(Outgoing::of(&run_graph(call, decode(request)?)?))
-}
-
-pub(super) fn execute_graph_parallel(call: &Call, request: Bytes) -> Result<Outgoing> {
-    let ExecuteGraphParallelRequest { requests } = decode(request)?;
-    check_device_count(requests.len())?;
-    let responses = requests.into_iter().map(|request| run_graph(call, decode(request)?));
-    Ok(Outgoing::of(&ExecuteParallelResponse { responses: responses.collect::<Result<_>>()? }))
+    let (output, profile) = run_graph(call, decode(request)?)?;
+    Ok(Outgoing::of(&ExecuteResponse {
+        output: Some(call.register_data(output)?),
+        profile: Some(profile),
+    }))
 }
 
 pub(super) fn compute_constant(call: &Call, request: Bytes) -> Result<Outgoing> {
@@ -82,8 +90,8 @@ pub(super) fn compute_constant(call: &Call, request: Bytes) -> Result<Outgoing> 
     let (program, profile) =
         compiled(call, &request.computation, &ExecutionOptions::default(), Vec::new())?;
     call.reserve_response(&program.signature().result)?;
-    let (output, _) = run(call, &program, Vec::new(), 0, profile)?;
-    let mut literal = call.state.client.transfer_to_client(&output)?;
+    let (output, _) = run(call, &program, Vec::new(), &[], 0, profile)?;
+    let mut literal = call.state.clients[output.device].transfer_to_client(&output.data)?;
     if !request.output_layout.is_empty() {
         literal = literal.with_layout(
             xla_proto::decode_layout(&request.output_layout).map_err(Error::invalid_argument)?,
@@ -93,7 +101,7 @@ pub(super) fn compute_constant(call: &Call, request: Bytes) -> Result<Outgoing> 
 }
 
 pub(super) fn graph_statistics(_: &Call, request: Bytes) -> Result<Outgoing> {
-    let module = module(&decode::<ComputationGraphStatsRequest>(request)?.computation)?;
+    let module = module(&decode::<ComputationGraphStatsRequest>(request)?.computation, 1)?;
     let expanded = xla_hlo::expand_composites(&module).map_err(Error::invalid_argument)?;
     let cost = xla_hlo::Cost::of(&expanded);
     let stats = ComputationStats {
@@ -103,39 +111,38 @@ pub(super) fn graph_statistics(_: &Call, request: Bytes) -> Result<Outgoing> {
     Ok(Outgoing::of(&ComputationStatsResponse { stats: Some(stats) }))
 }
 
-fn run_graph(call: &Call, request: ExecuteGraphRequest) -> Result<ExecuteResponse> {
+pub(super) fn run_graph(
+    call: &Call,
+    request: ExecuteGraphRequest,
+) -> Result<(Placed, ExecutionProfile)> {
     let arguments = call.arguments(&request.arguments)?;
     let options = request.execution_options.unwrap_or_default();
-    let shapes = arguments.iter().map(|data| data.shape().clone()).collect();
+    let shapes = arguments.iter().map(|value| value.data.shape().clone()).collect();
     let (program, profile) = compiled(call, &request.computation, &options, shapes)?;
-    let (output, profile) = run(
-        call,
-        &program,
-        arguments.iter().map(Argument::Borrowed).collect(),
-        seed_or_random(options.seed)?,
-        profile,
-    )?;
-    Ok(ExecuteResponse { output: Some(call.register_data(output)?), profile: Some(profile) })
+    run(call, &program, arguments, &[], seed_or_random(options.seed)?, profile)
 }
 
 /// Decoding verifies it.
-fn module(message: &[u8]) -> Result<Module> {
-    xla_proto::decode_module(message)
+pub(super) fn module(message: &[u8], replicas: i32) -> Result<Module> {
+    xla_proto::decode_module_for_replicas(message, replicas.try_into().unwrap_or(1))
         .map_err(|error| Error::invalid_argument(error).context("the module"))
 }
 
-fn compiled(
+pub(super) fn compiled(
     call: &Call,
     message: &[u8],
     options: &ExecutionOptions,
     arguments: Vec<Shape>,
-) -> Result<(Program, ExecutionProfile)> {
-    check_device_count(
-        options.device_handles.len().max(options.num_replicas.try_into().unwrap_or(0)),
-    )?;
-    check_device(options.device_handles.first().copied())?;
-    let (client, module) = (&call.state.client, module(message)?);
+) -> Result<(Runnable, ExecutionProfile)> {
+    call.state.check_device_count(options.num_replicas.try_into().unwrap_or(0))?;
+    let module = module(message, options.num_replicas)?;
     check_argument_count(arguments.len(), module.entry().parameters().len())?;
+    let runs_alone = options.device_handles.len() <= 1 && module.can_run_on_one_device();
+    let devices = call.state.devices_for(
+        &options.device_handles,
+        if runs_alone { 1 } else { module.devices().count() },
+    )?;
+    let client = &call.state.clients[devices[0]];
 
     // Only these come from the wire. Dumps, which write files, are the server's own business.
     let asked = options.debug_options.clone().unwrap_or_default();
@@ -151,35 +158,70 @@ fn compiled(
     debug.cpu_ftz |= asked.flush_subnormals;
     debug.cpu_enable_fast_math |= asked.relax_arithmetic;
 
-    let mut compile =
-        CompileOptions::default().with_debug_options(debug).with_argument_layouts(arguments);
+    let (mut compile, start) =
+        (CompileOptions::default().with_debug_options(debug), Instant::now());
+    let profile = |compilation_cache_hit| ExecutionProfile {
+        compilation_cache_hit,
+        compile_time_ms: start.elapsed().as_millis() as i64,
+        ..Default::default()
+    };
+    if devices.len() > 1 {
+        let program = call.state.cluster()?.compile_with(&module, &compile)?.on_devices(&devices);
+        return Ok((Runnable::Together(program, devices), profile(false)));
+    }
+    compile.argument_layouts = Some(arguments);
     if !options.shape_with_output_layout.is_empty() {
         compile.result_layout = Some(
             xla_proto::decode_shape(&options.shape_with_output_layout)
                 .map_err(Error::invalid_argument)?,
         );
     }
-    let start = Instant::now();
     let cached = client.cached_program(&module, &compile);
-    let compilation_cache_hit = cached.is_some();
+    let is_hit = cached.is_some();
     let program = cached.map_or_else(|| client.compile_cached(&module, &compile), Ok)?;
-    let compile_time_ms = start.elapsed().as_millis() as i64;
-    Ok((program, ExecutionProfile { compilation_cache_hit, compile_time_ms, ..Default::default() }))
+    Ok((Runnable::Alone(program, devices[0]), profile(is_hit)))
 }
 
+/// `donated` says which arguments are. Those past its end are not.
 fn run(
     call: &Call,
-    program: &Program,
-    arguments: Vec<Argument<'_>>,
+    program: &Runnable,
+    arguments: Vec<Placed>,
+    donated: &[bool],
     seed: u64,
     profile: ExecutionProfile,
-) -> Result<(Data, ExecutionProfile)> {
+) -> Result<(Placed, ExecutionProfile)> {
+    timed(call, seed, profile, |options| match program {
+        Runnable::Together(program, devices) => {
+            run_whole(call, program, devices[0], arguments, options)
+        }
+        &Runnable::Alone(ref program, device) => {
+            let mut kept = arguments
+                .into_iter()
+                .map(|value| call.state.moved_to(device, value).map(Some))
+                .collect::<Result<Vec<_>>>()?;
+            let passed = kept.iter_mut().enumerate().filter_map(|(position, data)| {
+                match donated.get(position) {
+                    Some(true) => data.take().map(Argument::Donated),
+                    _ => data.as_ref().map(Argument::Borrowed),
+                }
+            });
+            Ok(Placed {
+                data: call.state.clients[device].execute_with(program, passed, options)?,
+                device,
+            })
+        }
+    })
+}
+
+pub(super) fn timed<T>(
+    call: &Call,
+    seed: u64,
+    profile: ExecutionProfile,
+    work: impl FnOnce(&ExecuteOptions) -> Result<T>,
+) -> Result<(T, ExecutionProfile)> {
     let start = Instant::now();
-    let output = call.state.client.execute_with(
-        program,
-        arguments,
-        &ExecuteOptions::default().with_seed(seed).with_cancel(call.cancel.clone()),
-    )?;
+    let output = work(&ExecuteOptions::default().with_seed(seed).with_cancel(call.cancel.clone()))?;
     let time = start.elapsed().max(Duration::from_nanos(1)).as_nanos() as i64;
     Ok((
         output,
@@ -187,7 +229,7 @@ fn run(
     ))
 }
 
-fn seed_or_random(seed: u64) -> Result<u64> {
+pub(super) fn seed_or_random(seed: u64) -> Result<u64> {
     if seed == 0 { getrandom::u64().map_err(Error::internal) } else { Ok(seed) }
 }
 
@@ -197,15 +239,5 @@ fn check_argument_count(given: usize, wanted: usize) -> Result<()> {
         false => Err(Error::invalid_argument(format_args!(
             "the program takes {wanted} arguments, but was given {given}"
         ))),
-    }
-}
-
-fn check_device_count(wanted: usize) -> Result<()> {
-    match wanted {
-        0 | 1 => Ok(()),
-        _ => Err(Error::new(
-            ErrorKind::FailedPrecondition,
-            format_args!("the request needs {wanted} devices, but there is one"),
-        )),
     }
 }

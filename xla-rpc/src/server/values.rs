@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use xla_service::{Error, ErrorKind, Literal, Result};
+use xla_service::{Client, Error, ErrorKind, Literal, Result};
 
-use super::call::{Call, check_device, moving};
+use super::call::{Call, moving};
+use super::devices::Placed;
 use crate::messages::channel_handle::ChannelType;
 use crate::messages::*;
 use crate::status::exhausted;
@@ -17,21 +18,23 @@ fn literal(message: Bytes) -> Result<Literal> {
 
 pub(super) fn transfer_to_server(call: &Call, request: Bytes) -> Result<Outgoing> {
     let request: TransferToServerRequest = decode(request)?;
-    check_device(request.device_handle)?;
-    let data = call.state.client.transfer_to_server(&literal(request.literal)?)?;
-    Ok(Outgoing::of(&TransferToServerResponse { data: Some(call.register_data(data)?) }))
+    let device = call.state.device(request.device_handle)?;
+    let data = call.state.clients[device].transfer_to_server(&literal(request.literal)?)?;
+    Ok(Outgoing::of(&TransferToServerResponse {
+        data: Some(call.register_data(Placed { data, device })?),
+    }))
 }
 
 pub(super) fn transfer_to_client(call: &Call, request: Bytes) -> Result<Outgoing> {
     let request: TransferToClientRequest = decode(request)?;
-    let data = call.data(request.data)?;
+    let Placed { data, device } = call.data(request.data)?;
     let shape = match &request.shape_with_layout[..] {
         [] => data.shape().clone(),
         wanted => xla_proto::decode_shape_with_layout(wanted).map_err(Error::invalid_argument)?,
     };
     call.reserve_response(data.shape())?;
     moving(data.shape().byte_size(), || {
-        let client = &call.state.client;
+        let client = &call.state.clients[device];
         let literal = match client.device().zip(data.as_local()) {
             Some((device, value)) => device.transfer_manager().view_as_literal(value)?,
             None => client.transfer_to_client(&data)?,
@@ -41,20 +44,22 @@ pub(super) fn transfer_to_client(call: &Call, request: Bytes) -> Result<Outgoing
 }
 
 pub(super) fn get_shape(call: &Call, request: Bytes) -> Result<Outgoing> {
-    let data = call.data(decode::<GetShapeRequest>(request)?.data)?;
+    let data = call.data(decode::<GetShapeRequest>(request)?.data)?.data;
     Ok(Outgoing::of(&GetShapeResponse { shape: xla_proto::encode_shape(data.shape()).into() }))
 }
 
 pub(super) fn deconstruct_tuple(call: &Call, request: Bytes) -> Result<Outgoing> {
     let tuple = call.data(decode::<DeconstructTupleRequest>(request)?.tuple_handle)?;
     let mut element_handles = Vec::new();
-    for element in call.state.client.deconstruct_tuple(&tuple)? {
+    for data in call.state.clients[tuple.device].deconstruct_tuple(&tuple.data)? {
         let give_back = |_: &Error| {
             element_handles
                 .iter()
                 .for_each(|done: &GlobalDataHandle| _ = call.state.handles.remove(done.handle))
         };
-        element_handles.push(call.register_data(element).inspect_err(give_back)?);
+        element_handles.push(
+            call.register_data(Placed { data, device: tuple.device }).inspect_err(give_back)?,
+        );
     }
     Ok(Outgoing::of(&DeconstructTupleResponse { element_handles }))
 }
@@ -71,38 +76,40 @@ pub(super) fn unregister(call: &Call, request: Bytes) -> Result<Outgoing> {
 
 pub(super) fn transfer_to_infeed(call: &Call, request: Bytes) -> Result<Outgoing> {
     let request: TransferToInfeedRequest = decode(request)?;
-    check_replica(request.replica_id, request.device_handle)?;
-    call.state.client.transfer_to_infeed(&literal(request.literal)?)?;
+    let client = fed_client(call, request.replica_id, request.device_handle)?;
+    client.transfer_to_infeed(&literal(request.literal)?)?;
     Ok(Outgoing::of(&TransferToInfeedResponse {}))
 }
 
 pub(super) fn transfer_from_outfeed(call: &Call, request: Bytes) -> Result<Outgoing> {
     let request: TransferFromOutfeedRequest = decode(request)?;
-    check_replica(request.replica_id, request.device_handle)?;
+    let client = fed_client(call, request.replica_id, request.device_handle)?;
     let shape =
         xla_proto::decode_shape(&request.shape_with_layout).map_err(Error::invalid_argument)?;
     call.reserve_response(&shape)?;
-    Ok(Outgoing::of_literal(&call.state.client.transfer_from_outfeed(&shape, Some(&call.cancel))?))
+    Ok(Outgoing::of_literal(&client.transfer_from_outfeed(&shape, Some(&call.cancel))?))
 }
 
-fn check_replica(replica: i64, device: Option<DeviceHandle>) -> Result<()> {
-    match replica {
-        0 => check_device(device),
-        _ => Err(Error::new(
+/// A program's replicas are on the devices that follow its first.
+fn fed_client(call: &Call, replica: i64, first: Option<DeviceHandle>) -> Result<&Client> {
+    let later = &call.state.clients[call.state.device(first)?..];
+    usize::try_from(replica).ok().and_then(|replica| later.get(replica)).ok_or_else(|| {
+        Error::new(
             ErrorKind::FailedPrecondition,
-            format_args!("there is no replica {replica}: the only one is 0"),
-        )),
-    }
+            format_args!("there is no replica {replica}: the last is {}", later.len() - 1),
+        )
+    })
 }
 
-pub(super) fn get_device_handles(_: &Call, request: Bytes) -> Result<Outgoing> {
+pub(super) fn get_device_handles(call: &Call, request: Bytes) -> Result<Outgoing> {
     match decode::<GetDeviceHandlesRequest>(request)?.device_count {
         count @ ..0 => {
             Err(Error::invalid_argument(format_args!("{count} is not a number of devices")))
         }
-        count @ 2.. => {
-            Err(exhausted(format_args!("{count} devices were asked for, but there is one")))
-        }
+        count if count as u64 > call.state.clients.len() as u64 => Err(exhausted(format_args!(
+            "{count} devices were asked for, but the server has {}",
+            call.state.clients.len()
+        ))),
         device_count => {
             let device_handles =
                 (0..device_count).map(|handle| DeviceHandle { handle, device_count }).collect();
@@ -133,11 +140,11 @@ pub(super) fn reset_device(call: &Call, request: Bytes) -> Result<Outgoing> {
             "ResetDevice frees everybody's data, so the server must be started with --allow-reset",
         ));
     }
-    check_device(decode::<ResetDeviceRequest>(request)?.device_handle)?;
-    tracing::warn!("resetting the device");
+    call.state.device(decode::<ResetDeviceRequest>(request)?.device_handle)?;
+    tracing::warn!("resetting the devices");
     tokio::task::block_in_place(|| {
         call.state.handles.clear();
-        if let Some(device) = call.state.client.device() {
+        for device in call.state.clients.iter().filter_map(Client::device) {
             device.transfer_manager().clear_feeds();
             device.allocator().trim();
         }

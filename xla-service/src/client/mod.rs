@@ -30,12 +30,15 @@ pub struct Client {
     service: Arc<dyn Service>,
     cache: Arc<CompilationCache>,
     debug_options: DebugOptions,
+    /// The backend again, if this crate drives it, and which of its devices.
+    local: Option<LocalService>,
 }
 
 impl Client {
     /// A client of a backend in this process.
     pub fn new(backend: impl Backend + 'static) -> Self {
-        Self::of_service(LocalService(Arc::new(backend)))
+        let local = LocalService { backend: Arc::new(backend), ordinal: 0 };
+        Self { local: Some(local.clone()), ..Self::of_service(local) }
     }
 
     /// A client of the reference evaluator: slow, and the judge of every other backend.
@@ -46,7 +49,25 @@ impl Client {
     /// A client of any service. Its debug options are those of `XLA_FLAGS`.
     pub fn of_service(service: impl Service + 'static) -> Self {
         let cache = Arc::new(CompilationCache::new(None));
-        Self { service: Arc::new(service), cache, debug_options: DebugOptions::from_env() }
+        Self {
+            service: Arc::new(service),
+            cache,
+            debug_options: DebugOptions::from_env(),
+            local: None,
+        }
+    }
+
+    /// The same client, with its values and runs on another of the backend's [devices](Backend::devices).
+    pub fn on_device(&self, ordinal: usize) -> Result<Self> {
+        let count = self.local.as_ref().map_or(1, |local| local.backend.devices().len());
+        match &self.local {
+            _ if ordinal >= count => Err(crate::execute::no_such_device(ordinal, count)),
+            None => Ok(self.clone()),
+            Some(LocalService { backend, .. }) => {
+                let local = LocalService { backend: Arc::clone(backend), ordinal };
+                Ok(Self { service: Arc::new(local.clone()), local: Some(local), ..self.clone() })
+            }
+        }
     }
 
     /// The same client, compiling with other debug options.
@@ -73,7 +94,7 @@ impl Client {
 
     /// The allocator, transfer manager, streams and custom calls, if they are in this process.
     pub fn device(&self) -> Option<&Device> {
-        self.backend().map(Backend::device)
+        self.backend()?.devices().get(self.local.as_ref().map_or(0, |local| local.ordinal))
     }
 
     /// Copies a value to the device, in the literal's layouts.

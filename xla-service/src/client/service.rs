@@ -47,11 +47,15 @@ pub trait Service: Send + Sync {
     }
 }
 
-pub(super) struct LocalService(pub Arc<dyn Backend>);
+#[derive(Clone)]
+pub(super) struct LocalService {
+    pub backend: Arc<dyn Backend>,
+    pub ordinal: usize,
+}
 
 impl LocalService {
     fn transfers(&self) -> &TransferManager {
-        self.0.device().transfer_manager()
+        self.backend.devices()[self.ordinal].transfer_manager()
     }
 }
 
@@ -73,7 +77,9 @@ impl Service for LocalService {
 
     fn compile(&self, module: &Module, options: &CompileOptions) -> Result<Program> {
         FloatMode::Ieee
-            .run(|| crate::compile::compile(&*self.0, module, options))
+            .run(|| {
+                crate::compile::compile(&*self.backend, module, options)?.on_device(self.ordinal)
+            })
             .map(Program::from)
     }
 
@@ -83,11 +89,14 @@ impl Service for LocalService {
         arguments: &mut [Argument<'_>],
         options: &ExecuteOptions,
     ) -> Result<Data> {
-        program
-            .as_local()
-            .ok_or_else(foreign_handle)?
-            .run_when_ready(arguments, options)
-            .map(Data::from)
+        let executable = program.as_local().ok_or_else(foreign_handle)?;
+        if executable.ordinal() != self.ordinal {
+            return executable
+                .on_device(self.ordinal)?
+                .run_when_ready(arguments, options)
+                .map(Data::from);
+        }
+        executable.run_when_ready(arguments, options).map(Data::from)
     }
 
     fn transfer_to_infeed(&self, literal: &Literal) -> Result<()> {
@@ -103,6 +112,6 @@ impl Service for LocalService {
     }
 
     fn backend(&self) -> Option<&dyn Backend> {
-        Some(&*self.0)
+        Some(&*self.backend)
     }
 }

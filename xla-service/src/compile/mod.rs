@@ -7,7 +7,7 @@ mod pipeline;
 use xla_hlo::{Module, Shape, Signature};
 
 pub use compilation::Compilation;
-pub use pipeline::{optimize, pass_names, run_passes};
+pub use pipeline::{optimize, partition, pass_names, run_passes};
 
 use crate::error::catch_panic;
 use crate::{Backend, DebugOptions, Error, LocalExecutable, Result, Stage};
@@ -91,6 +91,7 @@ pub(crate) fn compile(
         backend.compile(module.clone(), &mut compilation)
     })?;
     compilation.dump_stages(backend.name(), &*executable)?;
-    let transfers = backend.device().transfer_manager().clone();
+    let transfers =
+        backend.devices().iter().map(|device| device.transfer_manager().clone()).collect();
     Ok(LocalExecutable::new(executable, transfers, signature, module, compilation.into_passes()))
 }

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use xla_hlo::Module;
+use xla_spmd::Strategy;
 
 use super::Compilation;
+use crate::error::catch_panic;
 use crate::passes::{
     algsimp, call_inliner, constant_folding, cse, dce, layouts, map_inline, reshape_mover,
     simplify_conditional, transpose_folding, tuple_simplifier, while_loops,
@@ -42,6 +44,9 @@ const MAX_ROUNDS: usize = 8;
 /// A name for both halves of inlining.
 const INLINE: &str = "inline";
 
+/// Without it, a partitioner runs every op on whole arrays.
+const PROPAGATION: &str = "sharding-propagation";
+
 /// Whether the name that a user `given` stands for `pass`.
 pub(super) fn covers(given: &str, pass: &str) -> bool {
     given == pass || (given == INLINE && FLATTEN.iter().any(|(name, _)| *name == pass))
@@ -52,12 +57,26 @@ pub fn pass_names(backend: Option<&dyn Backend>) -> Vec<&'static str> {
     let shared = FLATTEN.iter().chain(SIMPLIFY).map(|(name, _)| *name);
     let own = backend.map_or(&[][..], Backend::pass_names).iter().copied();
     let mut names = vec![INLINE];
-    for name in shared.chain(own) {
+    for name in shared.chain([PROPAGATION]).chain(own) {
         if !names.contains(&name) {
             names.push(name);
         }
     }
     names
+}
+
+/// What each device runs of a module with shardings. Any other module comes back as it is.
+pub fn partition(module: &Module, options: &DebugOptions) -> Result<Module> {
+    let _span = tracing::info_span!("partition").entered();
+    let is_disabled = options
+        .disabled_passes
+        .iter()
+        .chain(options.passes_disabled_if_known())
+        .any(|name| name == PROPAGATION);
+    let strategy = if is_disabled { Strategy::Replicate } else { Strategy::Propagate };
+    catch_panic("the partitioner", || {
+        xla_spmd::partition_with(module, strategy).map_err(Error::invalid_argument)
+    })
 }
 
 /// Verifies a module and runs the shared pipeline on it.
@@ -135,7 +154,7 @@ fn run_required(
             let expanded = pass(module).map_err(Error::invalid_argument)?;
             let shared = expanded.len() == module.len()
                 && expanded.iter().zip(module.iter()).all(|(a, b)| Arc::ptr_eq(a.1, b.1));
-            Ok((!shared).then_some(expanded))
+            Ok((!shared || expanded.devices() != module.devices()).then_some(expanded))
         })?;
     }
     Ok(())

@@ -11,7 +11,7 @@ use xla_hlo::{ArrayShape, Literal, Shape};
 use xla_literal::NativeType;
 
 use crate::error::catch_panic;
-use crate::{Error, ExecuteOptions, Result, Runtime};
+use crate::{Error, ExecuteOptions, Member, Result, Runtime};
 
 /// The custom calls of one device.
 #[derive(Debug, Default)]
@@ -160,6 +160,11 @@ impl<'a> CustomCallFrame<'a, '_> {
     /// The instruction's `backend_config`.
     pub fn config(&self) -> &'a [u8] {
         self.config
+    }
+
+    /// The device's place in the run, if the program is for several.
+    pub fn member(&self) -> Option<&'a Member> {
+        self.options.member.as_ref()
     }
 
     /// What the run was given by [`ExecuteOptions::with_context`], if it is a `T`.

@@ -6,6 +6,7 @@ mod feed;
 mod transfer_manager;
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use copy_engine::CopyEngine;
@@ -32,12 +33,21 @@ pub struct DeviceOptions {
     /// Allocations are then aligned only as far as their size is. The CPU backend guards each
     /// temporary and constant too. For tests, on Unix.
     pub guard_pages: bool,
+    /// How many devices there are. They share the threads and the cache limit, and each has the memory limit.
+    pub devices: NonZeroUsize,
 }
 
 impl Default for DeviceOptions {
     fn default() -> Self {
         let spin = Duration::from_micros(50);
-        Self { threads: None, spin, memory_limit: None, cache_limit: 1 << 30, guard_pages: false }
+        Self {
+            threads: None,
+            spin,
+            memory_limit: None,
+            cache_limit: 1 << 30,
+            guard_pages: false,
+            devices: NonZeroUsize::MIN,
+        }
     }
 }
 
@@ -46,6 +56,16 @@ impl DeviceOptions {
     #[must_use]
     pub fn with_threads(self, threads: usize) -> Self {
         Self { threads: NonZeroUsize::new(threads), ..self }
+    }
+
+    /// Sets [`devices`](Self::devices), to at least 1 and at most [`MAX_DEVICES`](xla_hlo::MAX_DEVICES).
+    #[must_use]
+    pub fn with_devices(self, devices: usize) -> Self {
+        Self {
+            devices: NonZeroUsize::new(devices.min(xla_hlo::MAX_DEVICES))
+                .unwrap_or(NonZeroUsize::MIN),
+            ..self
+        }
     }
 
     /// Sets [`spin`](Self::spin).
@@ -72,7 +92,7 @@ impl DeviceOptions {
 pub struct Device {
     transfer_manager: TransferManager,
     streams: StreamPool,
-    custom_calls: CustomCalls,
+    custom_calls: Arc<CustomCalls>,
     threads: usize,
 }
 
@@ -90,6 +110,18 @@ impl Device {
         }
     }
 
+    /// As many of those as the options ask for. They have the same custom calls.
+    pub fn hosts(options: &DeviceOptions) -> Vec<Self> {
+        let mut each =
+            DeviceOptions { cache_limit: options.cache_limit / options.devices, ..options.clone() };
+        let first = Self::host(&each);
+        each.threads = NonZeroUsize::new(first.threads);
+        let custom_calls = Arc::clone(&first.custom_calls);
+        let others = (1..options.devices.get())
+            .map(|_| Self { custom_calls: Arc::clone(&custom_calls), ..Self::host(&each) });
+        [first].into_iter().chain(others).collect()
+    }
+
     /// A device with memory of its own, which the host reaches only through `copy_engine`.
     pub fn new(
         allocator: impl Allocator + 'static,
@@ -98,7 +130,7 @@ impl Device {
         Self {
             transfer_manager: TransferManager::new(Box::new(allocator), Box::new(copy_engine)),
             streams: StreamPool::new(),
-            custom_calls: CustomCalls::default(),
+            custom_calls: Arc::default(),
             threads: 1,
         }
     }

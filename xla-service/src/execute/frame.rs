@@ -4,10 +4,12 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::RwLockReadGuard;
 use smallvec::SmallVec;
-use xla_hlo::{Literal, Shape};
+use xla_hlo::{ArrayShape, Exchange, Literal, Shape};
 
+use crate::cluster::Participant;
 use crate::{
-    Allocator, Buffer, CancelToken, DeviceMemory, ExecuteOptions, Result, TransferManager,
+    Allocator, Buffer, CancelToken, DeviceMemory, Error, ExecuteOptions, Member, Result,
+    TransferManager,
 };
 
 /// The memory of one run, with tuples flattened depth first. A token is a leaf of no bytes.
@@ -76,12 +78,17 @@ impl<'a> Frame<'a> {
 /// The services of one run. Kernels on several threads can share it.
 pub struct Runtime<'a> {
     transfers: &'a TransferManager,
+    ordinal: usize,
     options: &'a ExecuteOptions,
 }
 
 impl<'a> Runtime<'a> {
-    pub(super) fn new(transfers: &'a TransferManager, options: &'a ExecuteOptions) -> Self {
-        Self { transfers, options }
+    pub(super) fn new(
+        transfers: &'a TransferManager,
+        ordinal: usize,
+        options: &'a ExecuteOptions,
+    ) -> Self {
+        Self { transfers, ordinal, options }
     }
 
     pub(crate) fn options(&self) -> &'a ExecuteOptions {
@@ -97,6 +104,43 @@ impl<'a> Runtime<'a> {
     pub fn cancel_flag(&self) -> &'a AtomicBool {
         static NEVER: AtomicBool = AtomicBool::new(false);
         self.options.cancel.as_ref().map_or(&NEVER, CancelToken::flag)
+    }
+
+    /// Which of the backend's [devices](crate::Backend::devices) this runs on.
+    pub fn device_ordinal(&self) -> usize {
+        self.ordinal
+    }
+
+    /// Which of the module's [devices](xla_hlo::Devices) this is.
+    pub fn device_number(&self) -> usize {
+        self.options.member.as_ref().map_or(0, Member::number)
+    }
+
+    /// Takes part in a collective of the verified module, with an operand of `shape`. It blocks until this device's part
+    /// is done, or any device has failed.
+    pub fn exchange(
+        &self,
+        exchange: &Exchange,
+        shape: &ArrayShape,
+        operand: &[u8],
+        result: &mut [u8],
+    ) -> Result<()> {
+        self.participant()?.run(exchange, shape, operand, result)
+    }
+
+    pub(crate) fn participant(&self) -> Result<Participant<'a>> {
+        let member = self
+            .options
+            .member
+            .as_ref()
+            .ok_or_else(|| Error::invalid_argument("a collective needs the other devices"))?;
+        let cancel = self.options.cancel.as_ref();
+        Ok(Participant {
+            communicator: member.rendezvous(),
+            device: member.number(),
+            cancel,
+            allocator: self.allocator(),
+        })
     }
 
     /// Blocks until the host has fed a value, which must be of `shape`, or the run is cancelled.

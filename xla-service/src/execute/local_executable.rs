@@ -18,11 +18,15 @@ use crate::{
 
 /// A compiled module that takes and returns device buffers. Clones share the code.
 #[derive(Clone)]
-pub struct LocalExecutable(pub(super) Arc<Inner>);
+pub struct LocalExecutable(pub(super) Arc<Inner>, Ordinal);
+
+/// Which of the backend's devices.
+type Ordinal = usize;
 
 pub(super) struct Inner {
     executable: Box<dyn Executable>,
-    pub transfers: TransferManager,
+    /// One for each device of the backend.
+    transfers: Vec<TransferManager>,
     pub signature: Signature,
     optimized: Module,
     passes: Vec<&'static str>,
@@ -30,6 +34,8 @@ pub(super) struct Inner {
     pub results: Vec<ResultLeaf>,
     /// The module draws random numbers, so expansion gave it a last parameter for the seed.
     takes_seed: bool,
+    device_count: usize,
+    communicates: bool,
 }
 
 /// Lets handles and bare buffers take the same path, with no list of one made from a list of the other.
@@ -51,7 +57,7 @@ impl HoldsBuffer for ScopedShapedBuffer {
 impl LocalExecutable {
     pub(crate) fn new(
         executable: Box<dyn Executable>,
-        transfers: TransferManager,
+        transfers: Vec<TransferManager>,
         signature: Signature,
         optimized: Module,
         passes: Vec<&'static str>,
@@ -59,16 +65,48 @@ impl LocalExecutable {
         let interface::Leaves { arguments, results } =
             interface::Leaves::of(&signature, &optimized.input_output_alias);
         let takes_seed = optimized.entry().parameters().len() > signature.parameters.len();
-        Self(Arc::new(Inner {
-            executable,
-            transfers,
-            signature,
-            optimized,
-            passes,
-            arguments,
-            results,
-            takes_seed,
-        }))
+        let device_count = optimized.devices().count();
+        let mut instrs = optimized.iter().flat_map(|(_, computation)| computation.iter());
+        let communicates =
+            device_count > 1 && instrs.any(|(_, instr)| instr.op.as_exchange().is_some());
+        drop(instrs);
+        Self(
+            Arc::new(Inner {
+                device_count,
+                communicates,
+                executable,
+                transfers,
+                signature,
+                optimized,
+                passes,
+                arguments,
+                results,
+                takes_seed,
+            }),
+            0,
+        )
+    }
+
+    /// The same code, for the buffers of another of the backend's [devices](crate::Backend::devices).
+    pub fn on_device(&self, ordinal: usize) -> Result<Self> {
+        match self.0.transfers.len() {
+            count if ordinal < count => Ok(Self(Arc::clone(&self.0), ordinal)),
+            count => Err(no_such_device(ordinal, count)),
+        }
+    }
+
+    pub(crate) fn ordinal(&self) -> usize {
+        self.1
+    }
+
+    #[inline]
+    pub(super) fn transfers(&self) -> &TransferManager {
+        &self.0.transfers[self.1]
+    }
+
+    /// Whether it has collectives. If not, its devices need not run at the same time.
+    pub fn communicates(&self) -> bool {
+        self.0.communicates
     }
 
     /// The shapes and layouts of the parameters and the result.
@@ -130,20 +168,29 @@ impl LocalExecutable {
         arguments: &mut [Argument<'_, T>],
         options: &ExecuteOptions,
     ) -> Result<ScopedShapedBuffer> {
-        if !self.are_plain(arguments) {
-            self.check(arguments)?;
-            for argument in &*arguments {
-                argument.value().buffer()?.view().wait_until_ready()?;
-            }
-            self.rearrange(arguments)?;
+        let outcome = self.admit(arguments).and_then(|()| self.run_admitted(arguments, options));
+        if let Some(member) = &options.member {
+            member.leave(outcome.as_ref().err());
         }
-        self.run_admitted(arguments, options)
+        outcome
+    }
+
+    #[inline]
+    fn admit<T: HoldsBuffer>(&self, arguments: &mut [Argument<'_, T>]) -> Result<()> {
+        if self.are_plain(arguments) {
+            return Ok(());
+        }
+        self.check(arguments)?;
+        for argument in &*arguments {
+            argument.value().buffer()?.view().wait_until_ready()?;
+        }
+        self.rearrange(arguments)
     }
 
     /// The usual case, in a few instructions an argument: the right row-major arrays, which no queued work has written.
     #[inline]
     fn are_plain<T: HoldsBuffer>(&self, arguments: &[Argument<'_, T>]) -> bool {
-        let (parameters, device) = (&self.0.signature.parameters, self.0.transfers.device());
+        let (parameters, device) = (&self.0.signature.parameters, self.transfers().device());
         arguments.len() == parameters.len()
             && arguments.iter().zip(parameters).all(|(argument, parameter)| {
                 let Ok(value) = argument.value().buffer() else { return false };
@@ -169,8 +216,7 @@ impl LocalExecutable {
         }
         for (index, (argument, parameter)) in arguments.iter().zip(parameters).enumerate() {
             let value = argument.value().buffer()?;
-            self.0
-                .transfers
+            self.transfers()
                 .check_device(value.view())
                 .map_err(|error| error.context(format_args!("argument {index}")))?;
             if !value.shape.is_compatible(parameter) {
@@ -189,7 +235,7 @@ impl LocalExecutable {
         &self,
         arguments: &mut [Argument<'_, T>],
     ) -> Result<()> {
-        let Inner { transfers, signature, .. } = &*self.0;
+        let (transfers, signature) = (self.transfers(), &self.0.signature);
         for (argument, parameter) in arguments.iter_mut().zip(&signature.parameters) {
             let value = argument.value().buffer()?;
             if value.shape != *parameter {
@@ -218,7 +264,7 @@ impl LocalExecutable {
             self.call(arguments, &mut results, options)?;
             results.into_iter().map(Buffer::new).collect()
         };
-        self.0.transfers.with_tables(self.0.signature.result.clone(), leaves)
+        self.transfers().with_tables(self.0.signature.result.clone(), leaves)
     }
 
     #[inline(always)]
@@ -228,7 +274,7 @@ impl LocalExecutable {
         arguments: &mut [Argument<'_, T>],
     ) -> Result<DeviceMemory> {
         let memory = match result.aliases {
-            None => self.0.transfers.allocator().allocate(result.extent.size)?,
+            None => self.transfers().allocator().allocate(result.extent.size)?,
             Some((parameter, leaf)) => self.take_over(&mut arguments[parameter], leaf)?,
         };
         if memory.size() != result.extent.size {
@@ -250,7 +296,7 @@ impl LocalExecutable {
         {
             return Ok(memory);
         }
-        self.0.transfers.duplicate(&argument.value().buffer()?.leaves[leaf])
+        self.transfers().duplicate(&argument.value().buffer()?.leaves[leaf])
     }
 
     #[inline]
@@ -260,10 +306,15 @@ impl LocalExecutable {
         results: &mut [DeviceMemory],
         options: &ExecuteOptions,
     ) -> Result<()> {
-        let runtime = Runtime::new(&self.0.transfers, options);
+        if options.member.as_ref().map_or(1, |member| member.rendezvous().device_count())
+            != self.0.device_count
+        {
+            return Err(self.needs_its_devices());
+        }
+        let runtime = Runtime::new(self.transfers(), self.1, options);
         let seed = match self.0.takes_seed {
             true => Some(
-                self.0.transfers.upload(&Literal::vector(&[options.seed, 0]))?.leaves[0].clone(),
+                self.transfers().upload(&Literal::vector(&[options.seed, 0]))?.leaves[0].clone(),
             ),
             false => None,
         };
@@ -299,6 +350,25 @@ impl LocalExecutable {
         frame.results.iter().for_each(|memory| frame.addresses.push(memory.address()));
         catch_panic("the executable", || FloatMode::Ieee.run(|| self.0.executable.run(&mut frame)))
     }
+}
+
+impl LocalExecutable {
+    #[cold]
+    fn needs_its_devices(&self) -> Error {
+        let (name, count) = (&self.0.optimized.name, self.0.device_count);
+        Error::new(
+            ErrorKind::FailedPrecondition,
+            format_args!(
+                "`{name}` is written for {count} devices, so a cluster must run it on that many"
+            ),
+        )
+    }
+}
+
+pub(crate) fn no_such_device(ordinal: usize, count: usize) -> Error {
+    Error::invalid_argument(format_args!(
+        "there is no device {ordinal}: the number of devices is {count}"
+    ))
 }
 
 impl fmt::Debug for LocalExecutable {

@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 pub use frame::{Frame, Runtime};
 pub use interface::HostInterface;
-pub(crate) use local_executable::HoldsBuffer;
 pub use local_executable::LocalExecutable;
+pub(crate) use local_executable::{HoldsBuffer, no_such_device};
 pub use queued::ResultMemory;
 
-use crate::{CancelToken, Data};
+use crate::{CancelToken, Data, Member};
 
 /// One argument of an execution.
 #[derive(Debug)]
@@ -52,6 +52,7 @@ pub struct ExecuteOptions {
     /// Stops a long loop or a blocked feed.
     pub cancel: Option<CancelToken>,
     context: Option<Context>,
+    pub(crate) member: Option<Member>,
 }
 
 /// Only custom calls see it, and they run behind a guard against panics.
@@ -67,6 +68,12 @@ impl ExecuteOptions {
     #[must_use]
     pub fn with_context(self, context: impl Any + Send + Sync) -> Self {
         Self { context: Some(Context(Arc::new(context))), ..self }
+    }
+
+    /// Makes the run one device's part of a program for several. See [`Cluster::members`](crate::Cluster::members).
+    #[must_use]
+    pub fn with_member(self, member: Member) -> Self {
+        Self { member: Some(member), ..self }
     }
 
     pub(crate) fn context<T: Any>(&self) -> Option<&T> {

@@ -29,7 +29,7 @@ impl LocalExecutable {
 
     /// Allocates ahead of a run, so that a lack of memory and the result's addresses are known at once.
     pub fn allocate_result(&self) -> Result<ResultMemory> {
-        let allocator = self.0.transfers.allocator();
+        let allocator = self.transfers().allocator();
         let leaves = self.0.results.iter().map(|leaf| {
             leaf.aliases.is_none().then(|| allocator.allocate(leaf.extent.size)).transpose()
         });
@@ -56,6 +56,7 @@ impl LocalExecutable {
 
         let result = self.promised_result();
         let (this, promise, options) = (self.clone(), result.clone(), options.clone());
+        let member = options.member.clone();
         let done = stream.enqueue(move || {
             writes()?;
             let pairs = borrowed.iter().zip(donated);
@@ -70,6 +71,9 @@ impl LocalExecutable {
                 .for_each(|(to, from)| to.fulfil(from));
             Ok(())
         });
+        member
+            .into_iter()
+            .for_each(|member| done.on_ready(move |outcome| member.leave(outcome.as_ref().err())));
         result.view().buffers().for_each(|buffer| buffer.set_last_write(done.clone()));
         Ok(result)
     }
@@ -87,18 +91,18 @@ impl LocalExecutable {
             let fits = |given: &DeviceMemory| {
                 leaf.aliases.is_none()
                     && given.size() == leaf.extent.size
-                    && self.0.transfers.can_address(given)
+                    && self.transfers().can_address(given)
             };
             let given = memory.0.get_mut(position).and_then(Option::take).filter(fits);
             results.push(given.map_or_else(|| self.memory_for(leaf, arguments), Ok)?);
         }
         self.call(arguments, &mut results, options)?;
         let leaves = results.into_iter().map(Buffer::new).collect();
-        self.0.transfers.with_tables(self.0.signature.result.clone(), leaves)
+        self.transfers().with_tables(self.0.signature.result.clone(), leaves)
     }
 
     fn promised_result(&self) -> ScopedShapedBuffer {
-        let Inner { transfers, signature, results, .. } = &*self.0;
+        let (Inner { signature, results, .. }, transfers) = (&*self.0, self.transfers());
         let tuples = signature
             .result
             .subshapes()

@@ -103,6 +103,10 @@ impl<'a> Entries<'a> {
         reader.index().and_then(|index| self.attribute(reader, index, depth))
     }
 
+    pub fn next_string(&self, reader: &mut Reader<'a>) -> Result<Attribute> {
+        Ok(Attribute::Text(Arc::clone(reader.entry(&self.strings)?)))
+    }
+
     pub fn value_type(&mut self, user: &Reader<'a>, index: usize, depth: usize) -> Result<Type> {
         if !self.types.contains_key(&index) {
             let ty = match open(user, &self.encoded_types, index, depth)? {
@@ -182,6 +186,7 @@ impl<'a> Entries<'a> {
                 (dialect @ ("vhlo" | "builtin"), mut reader) => {
                     self.decode_attribute(dialect, &mut reader, depth + 1)?
                 }
+                ("sdy", mut reader) => self.shardy_attribute(&mut reader, depth + 1)?,
                 _ => Attribute::Other,
             };
             if attribute.depth() > MAX_NESTING {
@@ -229,9 +234,8 @@ impl<'a> Entries<'a> {
                 }
                 _ => Attribute::Other,
             },
-            ("vhlo", 14) | ("builtin", 2) => {
-                Attribute::Text(Arc::clone(reader.entry(&self.strings)?))
-            }
+            ("vhlo", 14) | ("builtin", 2) => self.next_string(reader)?,
+            ("vhlo", code @ 21..=25) => self.mesh_attribute(code, reader, depth)?,
             ("builtin", 4) => self.next_attribute(reader, depth)?,
             ("vhlo", 15) => {
                 match self.next_type(reader, depth)?.map_err(|reason| reader.fail(reason))?.shape {

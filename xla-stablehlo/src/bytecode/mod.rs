@@ -1,5 +1,6 @@
 //! MLIR bytecode to operations: the container's sections, and the tree of operations in it.
 
+mod devices;
 mod entries;
 mod properties;
 mod reader;
@@ -213,7 +214,7 @@ impl<'a> Tree<'a> {
             "stablehlo" | "func" => return Err(op.fail(NOT_PORTABLE)),
             _ => {
                 op.name = short_name(&format!("{dialect}.{name}")).into();
-                Vec::new()
+                properties::of_shardy(&op.name).into()
             }
         };
         if parts & has::ATTRIBUTES != 0 {

@@ -91,3 +91,13 @@ pub(super) fn lookup(versioned: &str) -> Option<(&str, Vec<&'static str>)> {
     names.sort_unstable();
     Some((name, names))
 }
+
+/// The attributes of one of Shardy's ops, in stored order.
+pub(super) fn of_shardy(name: &str) -> &'static [&'static str] {
+    match name {
+        "sdy.mesh" => &["mesh", "sym_name"],
+        "sdy.manual_computation" => &["in_shardings", "manual_axes", "out_shardings"],
+        "sdy.sharding_constraint" | "sdy.reshard" => &["sharding"],
+        _ => &[],
+    }
+}

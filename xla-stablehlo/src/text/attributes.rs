@@ -10,6 +10,7 @@ use super::cursor::{Cursor, hex_bytes};
 use super::types::element_type;
 use crate::attribute::{Attribute, Dictionary, Tensor};
 use crate::ir::{MAX_NESTING, Operation, Result, too_deep};
+use crate::shardy::Shardy;
 
 pub(super) const ELIDED: &str = "this constant's values were left out of the text; print the module with no limit on the size of \
     constants, or save it as bytecode";
@@ -68,6 +69,9 @@ impl Parser<'_> {
             Some('{') => self.dictionary("{", "}"),
             Some('#') => self.dialect_attribute(),
             Some('<') => self.cursor.skip_brackets().map(|()| Attribute::Other),
+            Some('(') if self.cursor.rest()[1..].starts_with(|c: char| c.is_ascii_digit()) => {
+                self.sub_axis()
+            }
             Some('(') => self.cursor.skip_brackets().and_then(|()| self.function_results()),
             Some('!') => self.value_type().map(|_| Attribute::Other),
             Some('-' | '0'..='9') => self.number(typed),
@@ -78,6 +82,16 @@ impl Parser<'_> {
     fn dictionary(&mut self, open: &str, close: &str) -> Result<Attribute> {
         let mut entries = Dictionary::default();
         self.entries(open, close, &mut entries).map(|()| Attribute::Dictionary(Arc::new(entries)))
+    }
+
+    /// `(1)2`: the size before a part of an axis, and its own.
+    fn sub_axis(&mut self) -> Result<Attribute> {
+        let mut fields = Dictionary::default();
+        for (before, key) in [("(", "pre_size"), (")", "size")] {
+            self.cursor.expect(before)?;
+            fields.insert(key, self.size_attribute()?);
+        }
+        Ok(Attribute::Dictionary(Arc::new(fields)))
     }
 
     /// The rest of a function type.
@@ -152,13 +166,33 @@ impl Parser<'_> {
                 self.convolution_dimensions(&mut numbers)?;
                 self.cursor.expect(">").map(|()| Attribute::Dictionary(Arc::new(numbers)))
             }
-            Some(".gather" | ".scatter" | ".dot" | ".dot_algorithm" | ".output_operand_alias") => {
-                self.dictionary("<", ">")
+            Some(
+                ".gather"
+                | ".scatter"
+                | ".dot"
+                | ".dot_algorithm"
+                | ".output_operand_alias"
+                | ".channel_handle"
+                | ".replica_group_mesh_axes"
+                | ".axis_ref"
+                | ".mesh"
+                | ".mesh_axis",
+            ) => self.dictionary("<", ">"),
+            _ if name == "sdy" || (name.starts_with("sdy.") && self.cursor.at("<")) => {
+                self.shardy_text(start)
             }
             _ if self.cursor.at("<") => self.cursor.skip_brackets().map(|()| Attribute::Other),
             _ if name.contains('.') => Ok(Attribute::Other),
             _ => Err(start.fail(format!("alias #{name} is not defined"))),
         }
+    }
+
+    /// One of Shardy's attributes, from `start` to the end of the brackets that come next.
+    pub(super) fn shardy_text(&mut self, start: Cursor<'_>) -> Result<Attribute> {
+        self.cursor.skip_brackets()?;
+        Ok(Attribute::Shardy(Shardy::Text(
+            start.rest()[..self.cursor.offset - start.offset].into(),
+        )))
     }
 
     /// `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`.

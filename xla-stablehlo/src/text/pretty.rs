@@ -76,6 +76,8 @@ impl Parser<'_> {
                 self.nested(|parser| parser.items(op, ")"))?;
             } else if self.cursor.at("{") {
                 self.optional_attributes(op)?;
+            } else if self.cursor.at("<") && op.name.starts_with("sdy.") {
+                op.attributes.insert("sharding", self.shardy_text(self.cursor)?);
             } else if self.cursor.at("[") && op.name == "slice" {
                 self.slice_ranges(op)?;
             } else if !key.is_empty() && after_key.eat("=") {
@@ -121,7 +123,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn size_attribute(&mut self) -> Result<Attribute> {
+    pub(super) fn size_attribute(&mut self) -> Result<Attribute> {
         Ok(Attribute::integer(i64::try_from(self.cursor.size()?).unwrap_or(i64::MAX)))
     }
 
@@ -163,9 +165,9 @@ impl Parser<'_> {
 
     /// `@name = <[axes]> {attributes}`.
     fn mesh(&mut self, op: &mut Operation) -> Result<()> {
-        self.attribute()?;
+        op.attributes.insert("sym_name", self.attribute()?);
         self.cursor.expect("=")?;
-        self.attribute()?;
+        op.attributes.insert("mesh", self.shardy_text(self.cursor)?);
         self.optional_attributes(op)
     }
 
@@ -175,9 +177,11 @@ impl Parser<'_> {
             self.cursor.skip_brackets()?;
         }
         op.operands = self.list("(", ")", Self::operand)?;
-        while !self.cursor.word().is_empty() {
+        while let key = self.cursor.word()
+            && !key.is_empty()
+        {
             self.cursor.expect("=")?;
-            self.cursor.skip_brackets()?;
+            op.attributes.insert(key, self.shardy_text(self.cursor)?);
         }
         let arguments = self.arguments()?;
         op.regions.push(self.region(arguments)?);

@@ -36,11 +36,14 @@ impl Site<'_, '_> {
             "cpu_lgamma_ffi" => self.special_function("lgamma"),
             "cpu_digamma_ffi" => self.special_function("digamma"),
             "ApproxTopK" => self.approximate_top_k(),
-            "Sharding"
-            | "SPMDFullToShardShape"
-            | "SPMDShardToFullShape"
-            | "xla.sdy.GlobalToLocalShape"
-            | "xla.sdy.LocalToGlobalShape" => Ok(self.operands.clone()),
+            target @ ("Sharding" | "SPMDFullToShardShape" | "SPMDShardToFullShape") => {
+                self.annotation(target)
+            }
+            "xla.sdy.GlobalToLocalShape" | "xla.sdy.LocalToGlobalShape"
+                if self.translator.census.partitions() == 1 =>
+            {
+                Ok(self.operands.clone())
+            }
             target => self.external_call(target),
         }
     }
@@ -117,6 +120,7 @@ impl Site<'_, '_> {
         }
         let convention = self.convention(&call.shape)?;
         let result = self.apply_read(ReadOp::CustomCall(Arc::new(call), convention))?;
+        let result = self.annotate_call(result)?;
         self.results(result)
     }
 

@@ -179,16 +179,22 @@ impl<'p> Site<'_, 'p> {
             "collective_reduce" if op.get_or("has_dynamic_root", false, Attribute::as_bool)? => {
                 return Err(self.fail("`has_dynamic_root` is not supported"));
             }
-            "all_reduce" | "collective_reduce" => {
-                self.collective(Collective::AllReduce { reducer: first })?
+            "collective_reduce" if self.translator.module.devices().count() > 1 => {
+                return Err(self.fail("it is supported only on one device"));
             }
-            _ => self.collective(Collective::ReduceScatter {
+            "all_reduce" | "collective_reduce" => {
+                Op::Collective(Collective::AllReduce { reducer: first })
+            }
+            _ => Op::Collective(Collective::ReduceScatter {
                 dimension: op.get("scatter_dimension", Attribute::as_size)?,
                 reducer: first,
-            })?,
+            }),
         };
         if !matches!(hlo, Op::Sort { .. } | Op::Map(_)) {
             self.promote_operands(matches!(hlo, Op::Scatter(_)))?;
+        }
+        if let Op::Collective(collective) = hlo {
+            return self.collective(collective, None);
         }
         let result = self.apply(hlo)?;
         self.results(result)

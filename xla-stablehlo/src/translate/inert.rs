@@ -32,14 +32,8 @@ fn of_op(op: &str) -> &'static str {
         }
         "infeed" => "infeed_config layout",
         "outfeed" => "outfeed_config",
-        // With one replica, there is one way to pair up.
-        "all_gather"
-        | "all_reduce"
-        | "all_to_all"
-        | "collective_broadcast"
-        | "collective_permute"
-        | "collective_reduce"
-        | "reduce_scatter" => "channel_handle concat_dimension split_count use_global_device_ids",
+        "all_to_all" => "split_count",
+        "collective_reduce" => "use_global_device_ids",
         _ => "",
     }
 }

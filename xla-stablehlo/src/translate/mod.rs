@@ -4,6 +4,7 @@ mod algorithm;
 mod bounded;
 mod calls;
 mod control;
+mod devices;
 mod elementwise;
 mod inert;
 mod structured;
@@ -11,7 +12,7 @@ mod structured;
 use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use xla_hlo::interchange::{Declared, ReadOp, lower_bounded_sizes};
+use xla_hlo::interchange::{Census, Declared, ReadOp, lower_bounded_sizes};
 use xla_hlo::{
     Alias, ArrayShape, Computation, ComputationId, Emitter, InferError, InstrId, MAX_CALL_DEPTH,
     Metadata, Module, Op, Shape, ShapeIndex,
@@ -32,56 +33,85 @@ pub(crate) enum Form {
 
 /// The program that the top-level `operations` describe: one `module`, or bare functions.
 pub(crate) fn program(operations: &[Operation], form: Form) -> Result<Program> {
-    let (mut name, mut body) = ("module", operations);
-    if let [module] = operations
-        && module.name == "module"
-    {
-        for key in ["mhlo.num_replicas", "mhlo.num_partitions"] {
-            if module.get_or(key, 1, Attribute::as_integer)? > 1 {
-                return Err(
-                    module.fail(format!("several devices are not supported, but {key} is over 1"))
-                );
+    Census::take(|census| {
+        let mut translator = Translator::new(form, census.clone());
+        let program = translator.program(operations);
+        *census = translator.census;
+        program
+    })
+}
+
+impl<'p> Translator<'p> {
+    fn new(form: Form, census: Census) -> Self {
+        Self {
+            module: Module::new("module"),
+            functions: FxHashMap::default(),
+            translated: FxHashMap::default(),
+            decompositions: FxHashMap::default(),
+            bounded: FxHashMap::default(),
+            form,
+            census,
+            custom_call_bytes: 0,
+            depth: 0,
+        }
+    }
+
+    fn program(&mut self, operations: &'p [Operation]) -> Result<Program> {
+        let (mut body, mut counts) = (operations, [None; 2]);
+        let offset = operations.first().map_or(0, |op| op.offset);
+        if let [module] = operations
+            && module.name == "module"
+        {
+            let count = |key| module.get_or(key, None, |count| count.as_size().map(Some));
+            counts = [count("mhlo.num_replicas")?, count("mhlo.num_partitions")?];
+            self.module.name = module.get_or("sym_name", "module", Attribute::as_str)?.into();
+            body = module.regions.first().map_or(&[], |region| &region.operations);
+        }
+        self.census
+            .state(&mut self.module, counts[0], counts[1])
+            .map_err(|message| Failure { offset, message })?;
+        body.iter()
+            .filter(|op| op.name == "sdy.mesh")
+            .try_for_each(|mesh| self.define_mesh(mesh))?;
+        for function in body.iter().filter(|op| op.name != "sdy.mesh") {
+            if function.name != "func" {
+                return Err(function.fail(format!("expected a function, found {}", function.name)));
+            }
+            if self
+                .functions
+                .insert(function.get("sym_name", Attribute::as_str)?, function)
+                .is_some()
+            {
+                return Err(function.fail("a function of this name is already defined"));
             }
         }
-        name = module.get_or("sym_name", name, Attribute::as_str)?;
-        body = module.regions.first().map_or(&[], |region| &region.operations);
+        let only = self.functions.iter().next().filter(|_| self.functions.len() == 1);
+        let Some((&name, &main)) = self.functions.get_key_value("main").or(only) else {
+            return Err(Failure { offset, message: "there is no function named main".into() });
+        };
+        self.function(name, main)?;
+        let result = self.declared_result(main);
+        let parameters = self.interface_shardings(main, "arg_attrs")?;
+        let results = self.interface_shardings(main, "res_attrs")?;
+        let mut module = std::mem::replace(&mut self.module, Module::new(""));
+        module.input_output_alias = donations(main, module.entry());
+        xla_hlo::verify(&module).map_err(|error| main.fail(error))?;
+        let result_shape = module.entry().result_shape();
+        let shapes = result_shape
+            .as_tuple()
+            .filter(|_| results.len() != 1)
+            .unwrap_or(std::slice::from_ref(result_shape));
+        let for_each_leaf = |(own, shape): (&Vec<_>, &Shape)| {
+            let padded = own.iter().cloned().cycle().chain(std::iter::repeat(None));
+            padded.take(shape.leaves().len()).collect::<Vec<_>>()
+        };
+        let results: Vec<_> = results.iter().zip(shapes).flat_map(for_each_leaf).collect();
+        let module =
+            self.census.finish(module, &parameters, &results).map_err(|error| main.fail(error))?;
+        let module =
+            lower_bounded_sizes(module, Some(&result)).map_err(|error| main.fail(error))?;
+        Ok(Program::new(module, main))
     }
-    let mut translator = Translator {
-        module: Module::new(name),
-        functions: FxHashMap::default(),
-        translated: FxHashMap::default(),
-        decompositions: FxHashMap::default(),
-        bounded: FxHashMap::default(),
-        form,
-        custom_call_bytes: 0,
-        depth: 0,
-    };
-    for function in body.iter().filter(|op| op.name != "sdy.mesh") {
-        if function.name != "func" {
-            return Err(function.fail(format!("expected a function, found {}", function.name)));
-        }
-        if translator
-            .functions
-            .insert(function.get("sym_name", Attribute::as_str)?, function)
-            .is_some()
-        {
-            return Err(function.fail("a function of this name is already defined"));
-        }
-    }
-    let only = translator.functions.iter().next().filter(|_| translator.functions.len() == 1);
-    let Some((&name, &main)) = translator.functions.get_key_value("main").or(only) else {
-        return Err(Failure {
-            offset: operations.first().map_or(0, |op| op.offset),
-            message: "there is no function named main".into(),
-        });
-    };
-    translator.function(name, main)?;
-    let result = translator.declared_result(main);
-    let mut module = translator.module;
-    module.input_output_alias = donations(main, module.entry());
-    xla_hlo::verify(&module).map_err(|error| main.fail(error))?;
-    let module = lower_bounded_sizes(module, Some(&result)).map_err(|error| main.fail(error))?;
-    Ok(Program::new(module, main))
 }
 
 /// Pairs each donated argument with the result that JAX chose for it, or else with a free one of its size.
@@ -139,6 +169,7 @@ struct Translator<'p> {
     /// The types of the values that are declared with a bounded dynamic size.
     bounded: FxHashMap<ValueId, &'p Declared>,
     form: Form,
+    census: Census,
     custom_call_bytes: usize,
     depth: usize,
 }
@@ -218,9 +249,16 @@ impl<'p> Site<'_, 'p> {
         &mut self,
         emit: impl FnOnce(&mut Emitter<'_>) -> std::result::Result<T, InferError>,
     ) -> Result<T> {
+        self.emit_with_census(|e, _| emit(e))
+    }
+
+    fn emit_with_census<T>(
+        &mut self,
+        emit: impl FnOnce(&mut Emitter<'_>, &mut Census) -> std::result::Result<T, InferError>,
+    ) -> Result<T> {
         let mut emitter = Emitter::new(&mut self.translator.module, &mut self.body.computation);
         emitter.metadata = Metadata { name: None, source: self.op.source.clone() };
-        emit(&mut emitter).map_err(|error| self.op.fail(error))
+        emit(&mut emitter, &mut self.translator.census).map_err(|error| self.op.fail(error))
     }
 
     fn add(&mut self, op: Op, operands: &[InstrId]) -> Result<InstrId> {
@@ -373,10 +411,11 @@ impl<'p> Site<'_, 'p> {
 
     fn translate(&mut self) -> Result<()> {
         let op = self.op;
-        // Shardy's ops have builtin types, which are not decoded. On one device they change nothing.
+        // Shardy's ops have builtin types, which are not decoded.
         let is_annotation = op.name.starts_with("sdy.") || op.name == "unrealized_conversion_cast";
         let declared = if is_annotation { Vec::new() } else { self.result_shapes()? };
-        let results = self.dispatch()?;
+        let mut results = self.dispatch()?;
+        self.annotate_results(&mut results)?;
         if self.translator.form == Form::Text
             && !is_annotation
             && let Some(key) = op.unread().find(|key| !inert::is_inert(&op.name, key))
@@ -412,13 +451,10 @@ impl<'p> Site<'_, 'p> {
             "call" => self.call("callee"),
             "composite" => self.composite(),
             "custom_call" => self.custom_call(),
-            "sdy.manual_computation" | "sdy.named_computation" => {
-                self.inline(self.region(0)?, &self.operands.clone())
-            }
-            "sdy.sharding_constraint"
-            | "sdy.reshard"
-            | "sdy.propagation_barrier"
-            | "unrealized_conversion_cast" => Ok(self.operands.clone()),
+            "sdy.manual_computation" => self.manual_computation(),
+            "sdy.named_computation" => self.inline(self.region(0)?, &self.operands.clone()),
+            "sdy.sharding_constraint" | "sdy.reshard" => self.constraint(),
+            "sdy.propagation_barrier" | "unrealized_conversion_cast" => Ok(self.operands.clone()),
             "sdy.sharding_group" => Ok(Vec::new()),
             "reduce" | "reduce_window" | "scatter" | "select_and_scatter" | "sort" | "map"
             | "all_reduce" | "collective_reduce" | "reduce_scatter" => self.on_elements(),

@@ -184,18 +184,25 @@ impl Site<'_, '_> {
                 Op::Outfeed
             }
             "all_gather" => {
-                self.collective(Collective::AllGather { dimension: size("all_gather_dim")? })?
+                return self
+                    .collective(Collective::AllGather { dimension: size("all_gather_dim")? }, None);
             }
             "all_to_all" => {
-                self.collective(Collective::AllToAll { dimension: Some(size("split_dimension")?) })?
+                let (split, join) = (
+                    size("split_dimension")?,
+                    op.find("concat_dimension").and_then(Attribute::as_size),
+                );
+                return self.collective(Collective::AllToAll { dimension: Some(split) }, join);
             }
-            "collective_permute" => self.collective(Collective::Permute {
-                to_self: !op.get("source_target_pairs", Attribute::as_integers)?.is_empty(),
-            })?,
+            "collective_permute" => {
+                let to_self =
+                    op.get("source_target_pairs", Attribute::as_tensor)?.shape.element_count() > 0;
+                return self.collective(Collective::Permute { to_self }, None);
+            }
             "collective_broadcast" if flag("has_dynamic_root")? => {
                 return Err(self.fail("`has_dynamic_root` is not supported"));
             }
-            "collective_broadcast" => self.collective(Collective::Broadcast)?,
+            "collective_broadcast" => return self.collective(Collective::Broadcast, None),
             "replica_id" => Op::ReplicaId,
             "partition_id" => Op::PartitionId,
             _ => return Ok(vec![self.elementwise()?]),
@@ -319,15 +326,5 @@ impl Site<'_, '_> {
             self.apply(Op::Infeed(Shape::tuple(shapes).map_err(|error| self.fail(error))?))?;
         let parts = self.elements(pair, 2)?;
         Ok([self.elements(parts[0], count)?, vec![parts[1]]].concat())
-    }
-
-    pub(super) fn collective(&self, collective: Collective) -> Result<Op> {
-        let named = ["replica_groups", "source_target_pairs"]
-            .into_iter()
-            .filter_map(|key| self.op.find(key)?.as_integers());
-        if named.flatten().any(|replica| replica > 0) {
-            return Err(self.fail("several replicas are not supported"));
-        }
-        Ok(Op::Collective(collective))
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
-use xla_service::Client;
+use xla_service::{Client, DeviceOptions, Interpreter};
 use xla_tests::fuzz::{Case, Fuzzer};
 
 /// A case that takes longer than this counts as a hang.
@@ -33,6 +33,9 @@ struct Options {
     /// The backend to test. The interpreter tests the passes alone.
     #[arg(long, value_enum, default_value_t = Backend::Cpu)]
     backend: Backend,
+    /// Give each program random shardings, and run it on 2 to 6 devices.
+    #[arg(long)]
+    shardings: bool,
     /// Print one case, named as in a report, and run it in this process.
     #[arg(long)]
     case: Option<Case>,
@@ -49,10 +52,11 @@ enum Backend {
 
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
-    let fuzzer = match options.backend {
-        Backend::Cpu => Fuzzer::new(xla_backend_cpu::client_with),
-        Backend::Interpreter => Fuzzer::new(|_| Client::interpreter()),
+    let connect = |device: &DeviceOptions| match options.backend {
+        Backend::Cpu => xla_backend_cpu::client_with(device),
+        Backend::Interpreter => Client::new(Interpreter::new(device)),
     };
+    let fuzzer = if options.shardings { Fuzzer::sharding(connect) } else { Fuzzer::new(connect) };
     let end = options.seed.saturating_add(options.programs);
     let passed = match &options.case {
         Some(case) => {
@@ -91,6 +95,7 @@ fn supervise(fuzzer: &Fuzzer, options: &Options, end: u64) -> Result<bool> {
         let mut command = Command::new(&program);
         command
             .args(["--backend", backend.get_name()])
+            .args(options.shardings.then_some("--shardings"))
             .stdout(Stdio::piped())
             .stderr(Stdio::null());
         command

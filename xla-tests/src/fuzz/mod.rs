@@ -12,8 +12,10 @@
 //! ```
 
 mod case;
+mod cluster;
 mod generate;
 mod random;
+mod shardings;
 #[cfg(test)]
 mod tests;
 
@@ -25,8 +27,10 @@ use xla_service::{Argument, Client, CompileOptions, DeviceOptions, ExecuteOption
 
 pub use self::case::Case;
 use self::case::Features;
+use self::cluster::run_sharded;
 use self::generate::{Program, generate};
 use self::random::Random;
+use self::shardings::{MOST_DEVICES, with_shardings};
 
 const THREAD_COUNTS: [usize; 3] = [1, 2, 5];
 
@@ -39,11 +43,14 @@ pub struct Fuzzer {
     clients: [Client; 3],
     /// Changes each program on its way to the backend, so that a test can see the fuzzer notice.
     sabotage: Option<fn(&Module) -> Module>,
+    shards: bool,
 }
 
 /// A program, and how to run it.
 struct Trial {
     program: Program,
+    /// The same with shardings, if it is to run on several devices.
+    sharded: Option<Module>,
     disabled_passes: Vec<&'static str>,
     client: usize,
     /// The backend's extra option `subnormals`.
@@ -55,7 +62,19 @@ impl Fuzzer {
     /// A fuzzer for the backend that `connect` gives clients of.
     pub fn new(connect: impl Fn(&DeviceOptions) -> Client) -> Self {
         let options = |threads| DeviceOptions::default().with_threads(threads).with_guard_pages();
-        Self { clients: THREAD_COUNTS.map(|threads| connect(&options(threads))), sabotage: None }
+        Self {
+            clients: THREAD_COUNTS.map(|threads| connect(&options(threads))),
+            sabotage: None,
+            shards: false,
+        }
+    }
+
+    /// The same, but it gives each program random shardings, on 2 to 6 devices.
+    pub fn sharding(connect: impl Fn(&DeviceOptions) -> Client) -> Self {
+        Self {
+            shards: true,
+            ..Self::new(|options| connect(&options.clone().with_devices(MOST_DEVICES)))
+        }
     }
 
     /// Runs one case. The error describes a mismatch, a failure or a panic.
@@ -85,7 +104,7 @@ impl Fuzzer {
 
     /// The case's program as HLO text, with its settings and arguments in comments.
     pub fn describe(&self, case: &Case) -> String {
-        let Trial { program, disabled_passes, client, subnormals, .. } = self.trial(case);
+        let Trial { program, sharded, disabled_passes, client, subnormals, .. } = self.trial(case);
         let (threads, passes) = (THREAD_COUNTS[client], disabled_passes.join(","));
         let mut text = format!(
             "// case {case}\n// --threads {threads} --disable-passes '{passes}'\n// XLARS_OPTIONS=subnormals={subnormals}\n"
@@ -98,7 +117,7 @@ impl Fuzzer {
                 if *source == index { String::new() } else { format!(" (the buffer of {source})") };
             text += &format!("// argument {index}{note}: {value}\n");
         }
-        text + &program.module.to_string()
+        text + &sharded.unwrap_or(program.module).to_string()
     }
 
     fn trial(&self, case: &Case) -> Trial {
@@ -116,7 +135,9 @@ impl Fuzzer {
         let subnormals = random.pick(&["direct", "watch", "watch", "detour"]);
         let subnormals = if features.allows(random.next()) { subnormals } else { "direct" };
         let program = generate(random, &mut features);
-        Trial { program, disabled_passes, client, subnormals, features }
+        let sharded =
+            self.shards.then(|| with_shardings(&program.module, Random::new(salt), &mut features));
+        Trial { program, sharded, disabled_passes, client, subnormals, features }
     }
 
     fn run(&self, trial: &Trial) -> Result<(), Box<dyn std::error::Error>> {
@@ -129,6 +150,16 @@ impl Fuzzer {
         debug.verify_passes = true;
         debug.backend_extra_options.insert("subnormals".into(), trial.subnormals.into());
         let options = CompileOptions::default().with_debug_options(debug);
+        if let Some(sharded) = &trial.sharded {
+            let sabotaged = self.sabotage.map(|sabotage| sabotage(sharded));
+            return run_sharded(
+                client,
+                sabotaged.as_ref().unwrap_or(sharded),
+                &options,
+                &trial.program,
+                &expected,
+            );
+        }
         let sabotaged = self.sabotage.map(|sabotage| sabotage(module));
         let compiled = client.compile_with(sabotaged.as_ref().unwrap_or(module), &options)?;
 

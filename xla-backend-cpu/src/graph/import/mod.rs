@@ -18,7 +18,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use xla_hlo::{BinaryOp, Computation, ComputationId, Instr, InstrId, Metadata, Module, Op};
+use xla_hlo::{Axis, BinaryOp, Computation, ComputationId, Instr, InstrId, Metadata, Module, Op};
 use xla_literal::Scalar;
 use xla_service::Compilation;
 use xla_shape::{ArrayShape, Dims, ElementType, Shape};
@@ -129,6 +129,7 @@ impl Importer<'_> {
         is_read: &dyn Fn(usize) -> bool,
     ) -> Result<Tree> {
         let leaves = || operands.iter().flat_map(Tree::leaves).collect::<Vec<_>>();
+        let devices = self.module.devices();
         let routine = match &instr.op {
             Op::Parameter { index, .. } => return Ok(arguments[*index].clone()),
             Op::Tuple => return Ok(Tree::Tuple(operands.into())),
@@ -146,6 +147,11 @@ impl Importer<'_> {
             Op::Conditional(branches) => return self.conditional(branches, operands, &instr.shape),
             Op::Infeed(shape) => Routine::Infeed(shape.clone()),
             Op::Outfeed => Routine::Outfeed(self.shape_of(&operands[0])?),
+            Op::ReplicaId => Routine::DeviceId(Axis::new(devices.partitions, devices.replicas)),
+            Op::PartitionId => Routine::DeviceId(Axis::new(1, devices.partitions)),
+            op @ Op::CustomCall(_) if let Some(exchange) = op.as_exchange() => Routine::Exchange(
+                Arc::new((exchange, self.graph[operands[0].leaf()].shape.clone())),
+            ),
             Op::CustomCall(call) if !instr.op.is_fma() => {
                 // A function that the user registered goes before ours.
                 if self.compilation.custom_call(&call.target).is_err()

@@ -8,7 +8,7 @@ use xla_service::{DeviceMemory, Error, ErrorKind, Event, EventTrigger, Result};
 
 use super::{DELETERS, Stage};
 use crate::abi::{Header, Out};
-use crate::client::local_device;
+use crate::device::Device;
 use crate::queue;
 use crate::status::{code_of, kind_of};
 
@@ -17,6 +17,7 @@ pub(crate) struct Invocation<'a> {
     instantiated: &'a States,
     user_data: &'a [UserData],
     run_id: i64,
+    device: &'static Device,
     /// What the later stages have set.
     states: States,
     scratch: Mutex<Vec<DeviceMemory>>,
@@ -35,8 +36,14 @@ pub(crate) struct UserData {
 pub(crate) struct States(Mutex<Vec<(i32, UserData)>>);
 
 impl<'a> Invocation<'a> {
-    pub fn new(instantiated: &'a States, user_data: &'a [UserData], run_id: i64) -> Self {
+    pub fn new(
+        instantiated: &'a States,
+        user_data: &'a [UserData],
+        run_id: i64,
+        device: &'static Device,
+    ) -> Self {
         Self {
+            device,
             instantiated,
             user_data,
             run_id,
@@ -242,7 +249,13 @@ struct Allocate<'a> {
 
 extern "C" fn allocate(Arguments(_, request): &mut Arguments<Allocate<'_>>) -> Outcome {
     let alignment = request.alignment.max(1);
-    match local_device().allocator().allocate(request.size.saturating_add(alignment)) {
+    match request
+        .context
+        .device
+        .local()
+        .allocator()
+        .allocate(request.size.saturating_add(alignment))
+    {
         Ok(memory) => {
             request
                 .address
@@ -331,9 +344,9 @@ extern "C" fn run_id(Arguments(_, Ask(context, id)): &mut Arguments<Ask<'_, Out<
 }
 
 extern "C" fn device_ordinal(
-    Arguments(_, Ask(_, ordinal)): &mut Arguments<Ask<'_, Out<i32>>>,
+    Arguments(_, Ask(context, ordinal)): &mut Arguments<Ask<'_, Out<i32>>>,
 ) -> Outcome {
-    ordinal.set(0);
+    ordinal.set(context.device.ordinal as i32);
     None
 }
 
