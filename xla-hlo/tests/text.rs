@@ -62,11 +62,6 @@ fn an_error_shows_its_line_and_column() {
 fn what_is_left_out_is_refused_by_name() {
     refuses("c = f32[100] constant({...})", "xla_dump_large_constants");
     refuses("x = f32[?] parameter(0)", "dynamic shapes");
-    refuses("HloModule m, replica_count=2\n x = f32[] parameter(0)", "several replicas");
-    refuses(
-        "x = f32[2] parameter(0)\n y = all-gather(x), replica_groups={{0,1}}, dimensions={0}",
-        "several replicas",
-    );
     refuses(
         "x = f32[2] parameter(0)\n y = frobnicate(x)",
         "`frobnicate` is not a supported opcode",

@@ -25,6 +25,7 @@ mod launch;
 #[allow(unsafe_code)]
 mod library;
 mod network;
+mod world;
 
 use xla_service::{Client, Cluster, DeviceOptions, Result};
 

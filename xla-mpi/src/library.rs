@@ -38,7 +38,6 @@ functions! {
     comm_rank = "MPI_Comm_rank"(Handle, *mut c_int);
     comm_size = "MPI_Comm_size"(Handle, *mut c_int);
     set_errhandler = "MPI_Comm_set_errhandler"(Handle, Handle);
-    allgather = "MPI_Allgather"(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle);
     isend = "MPI_Isend"(*const u8, c_int, Handle, c_int, c_int, Handle, *mut Handle);
     irecv = "MPI_Irecv"(*mut u8, c_int, Handle, c_int, c_int, Handle, *mut Handle);
     test = "MPI_Test"(*mut Handle, *mut c_int, *mut Status);
@@ -190,26 +189,6 @@ impl Mpi {
             rank: rank as usize,
             ranks: ranks as usize,
         })
-    }
-
-    /// Every rank's bytes, end to end. All must give as many, and few. It waits for them all.
-    pub fn gather(&self, own: &[u8]) -> Result<Vec<u8>> {
-        let count = c_int::try_from(own.len()).map_err(Error::invalid_argument)?;
-        let (f, mut all, byte) =
-            (self.functions.lock(), vec![0; self.ranks * own.len()], self.abi.byte);
-        // SAFETY: there is room for as many bytes from each rank as are sent.
-        f.check(unsafe {
-            (f.allgather)(
-                own.as_ptr(),
-                count,
-                byte,
-                all.as_mut_ptr(),
-                count,
-                byte,
-                self.communicator,
-            )
-        })?;
-        Ok(all)
     }
 
     /// `bytes` must be under 2 GiB.

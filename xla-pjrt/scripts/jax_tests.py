@@ -9,6 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 TOPICS = ["api", "random", "linalg", "lax", "lax_control_flow", "python_callback", "ffi", "compilation_cache"]
+TOPICS += ["shard_map", "pmap", "pjit"]
 FILES = [f"{topic}_test.py" for topic in TOPICS]
 REQUIRED_PASS_RATE = 0.99
 # Failures that are shown but not counted, as these tests check only XLA's own text, flags or internals.

@@ -7,7 +7,7 @@ use xla_mpi::{Job, Launch};
 use xla_service::{Cluster, DebugOptions, DeviceOptions, Error, ErrorKind, Result};
 
 use crate::abi::{
-    CALLBACK_TARGET, InSlice, NamedValue, Out, OutItems, OutSlice, OwnedBytes, Query, call_host,
+    CALLBACK_TARGETS, InSlice, NamedValue, Out, OutItems, OutSlice, OwnedBytes, Query, call_host,
 };
 use crate::device::Device;
 use crate::memory::Memory;
@@ -105,8 +105,10 @@ fn backend(settings: Settings) -> xla_service::Client {
     });
     let calls = client.device().expect("the CPU client is local").custom_calls();
     // `lax.dce_sink` only keeps its operand from being optimised away.
-    let registered =
-        calls.register(CALLBACK_TARGET, call_host).and(calls.register("dce_sink", |_| Ok(())));
+    let registered = CALLBACK_TARGETS
+        .iter()
+        .try_for_each(|target| calls.register(target, call_host))
+        .and(calls.register("dce_sink", |_| Ok(())));
     registered.expect("a new device has no such calls");
     client
 }

@@ -162,12 +162,22 @@ fn start_together(
     let donated: Vec<_> = runs.iter_mut().map(Run::give_up).collect();
     let arguments =
         runs.iter().zip(donated).map(|(run, donated)| run.arguments(donated).collect()).collect();
-    let results = cluster.run(&compiled.local, &compiled.ids, arguments, options)?;
+    let run = || cluster.run(&compiled.local, &compiled.ids, arguments, options);
+    // A callback sees one device's arrays, so it must not see the mesh that the caller's thread has set.
+    let results = if pace.stays_with_caller { on_another_thread(run) } else { run() }?;
     pace.record(start.elapsed());
     runs.iter()
         .zip(results)
         .map(|(run, result)| Ok((run.outputs(result)?, Event::default())))
         .collect()
+}
+
+fn on_another_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, work);
+        let thread = thread.map_err(|error| Error::new(ErrorKind::ResourceExhausted, error))?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 fn queue_together(

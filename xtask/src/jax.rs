@@ -34,17 +34,34 @@ pub fn test_plugin(arguments: &[&str]) -> Result<()> {
 
 pub fn run_upstream_tests(arguments: &[&str]) -> Result<()> {
     let needs = ["pytest", "absl-py", "cloudpickle", "filelock", "flatbuffers", "hypothesis"];
-    run_script(&python::with(&[python::JAX, &needs].concat())?, "jax_tests.py", arguments)
+    run_script(
+        &python::with(&[python::JAX, &needs].concat())?,
+        "xla-pjrt/scripts/jax_tests.py",
+        arguments,
+    )
 }
 
 pub fn run_libraries(arguments: &[&str]) -> Result<()> {
     let libraries: Vec<_> = LIBRARIES.split(' ').collect();
-    run_script(&python::newest_with("libraries", &libraries)?, "ecosystem.py", arguments)
+    run_script(
+        &python::newest_with("libraries", &libraries)?,
+        "xla-pjrt/scripts/ecosystem.py",
+        arguments,
+    )
 }
 
-fn run_script(python: &Path, name: &str, arguments: &[&str]) -> Result<()> {
+pub fn time_devices(arguments: &[&str]) -> Result<()> {
+    let python = python::with(&[python::JAX, &["numpyro", "mpi4py"]].concat())?;
+    run_script(&python, "xla-tests/bench/devices.py", arguments)
+}
+
+pub fn run_on_two_hosts() -> Result<()> {
+    run_script(&python::with(python::JAX)?, "xla-pjrt/scripts/two_hosts.py", &[])
+}
+
+fn run_script(python: &Path, script: &str, arguments: &[&str]) -> Result<()> {
     install(python, &build_wheel()?)?;
-    run(Command::new(python).arg(root().join("xla-pjrt/scripts").join(name)).args(arguments))
+    run(Command::new(python).arg(root().join(script)).args(arguments))
 }
 
 /// Builds it as a user's pip would. On Linux, `auditwheel` must agree with its tag.

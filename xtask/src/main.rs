@@ -28,6 +28,9 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
                       Run test files of the JAX checkout in DIR on the plugin
   jax-libraries [JOBS]
                       Check and time a job in NumPyro, Diffrax, Flax, Keras and others, beside XLA:CPU
+  bench-devices [ARGS]
+                      Time sharded training and parallel chains from JAX, beside XLA:CPU
+  two-hosts           Train on two network namespaces under MPI, and kill each. Needs root
   fuzz [ARGS]         Compare the CPU backend with the evaluator on random programs; try --help
   fuzz-parser hlo|mlir|mlirbc|pb|npy [ARGS]
                       Fuzz a parser for ten minutes; ARGS go to libFuzzer, which needs a C++ compiler
@@ -39,6 +42,7 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
 `test-all`, `fuzz` and plain `lint` need only Rust; `semver` needs git and a C compiler too, and
 `fuzz-parser` a C++ compiler. The rest make a Python environment under target/, from the
 interpreter that PYTHON names, or for the newest JAX from NEWEST_PYTHON's (3.12 or later).
+`jax-plugin` and `two-hosts` need MPI, whose launcher MPIEXEC may name.
 `conformance` records its cases on first use, unless it is given --cases DIR.";
 
 fn main() -> ExitCode {
@@ -59,6 +63,8 @@ fn main() -> ExitCode {
         ["jax-plugin", rest @ ..] => jax::test_plugin(rest),
         ["jax-tests", rest @ ..] => jax::run_upstream_tests(rest),
         ["jax-libraries", rest @ ..] => jax::run_libraries(rest),
+        ["bench-devices", rest @ ..] => jax::time_devices(rest),
+        ["two-hosts"] => jax::run_on_two_hosts(),
         ["fuzz", rest @ ..] => {
             run(cargo("run --release --package xla-tests --bin fuzz --").args(rest))
         }

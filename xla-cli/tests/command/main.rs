@@ -1,5 +1,6 @@
 //! The `xla` command, run as a user runs it.
 
+mod devices;
 mod files;
 mod inside;
 #[cfg(target_os = "linux")]

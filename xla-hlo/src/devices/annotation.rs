@@ -96,6 +96,7 @@ fn write(writer: &mut Writer, sharding: &Sharding) {
         unreduced_by,
         order,
         partition,
+        group,
     } = sharding;
     writer.list(dimensions, axes);
     writer.words(open);
@@ -103,6 +104,7 @@ fn write(writer: &mut Writer, sharding: &Sharding) {
     writer.words(unreduced_by.map(|op| op as usize).as_slice());
     writer.words(order.as_deref().unwrap_or_default());
     writer.words(partition.as_slice());
+    writer.words(group.map(usize::from).as_slice());
 }
 
 fn read(reader: &mut Reader<'_>) -> Option<Sharding> {
@@ -118,5 +120,6 @@ fn read(reader: &mut Reader<'_>) -> Option<Sharding> {
         unreduced_by: reader.words()?.pop().and_then(|op| BinaryOp::ALL.get(op).copied()),
         order: Some(reader.words()?).filter(|order| !order.is_empty()).map(Into::into),
         partition: reader.words()?.pop(),
+        group: reader.words()?.pop().map(|group| group as u16),
     })
 }

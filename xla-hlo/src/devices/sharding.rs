@@ -83,6 +83,8 @@ pub struct Sharding {
     pub order: Option<Arc<[usize]>>,
     /// The one partition that runs an op with effects. Its result reaches all of them.
     pub partition: Option<usize>,
+    /// Arrays with the same number here should be sharded alike.
+    pub group: Option<u16>,
 }
 
 impl Sharding {

@@ -4,7 +4,6 @@ With XLARS_AS_CPU=1, or under `python -m jax_xlars`, the plugin is JAX's backend
 With JAX_PLATFORMS=xlars it is the default, under its own name, and XLA's CPU backend stays beside it.
 """
 
-import atexit
 import contextlib
 import ctypes
 import os
@@ -58,7 +57,7 @@ def _is_asked_to_be_cpu() -> bool:
 
 
 def _register(platform: str) -> None:
-    from . import callbacks, ffi, jax_internals
+    from . import callbacks, distributed, ffi, jax_internals
 
     library = ctypes.CDLL(library_path())
     callbacks.register(platform, library)
@@ -66,6 +65,7 @@ def _register(platform: str) -> None:
     if platform != "cpu":
         jax_internals.lower_as_on_the_cpu(platform)
     jax_internals.register_backend(platform, library_path())
-    atexit.register(library.xlars_leave_job)
+    jax_internals.partition_custom_calls_as_written(platform)
+    distributed.leave_at_exit(library)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=library.xlars_finish_queued_work)

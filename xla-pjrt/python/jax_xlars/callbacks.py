@@ -2,10 +2,11 @@
 
 import ctypes
 import itertools
+import math
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,9 +25,11 @@ class Callback:
     operands: Sequence[Any]
     results: Sequence[Any]
 
-    def __call__(self, operand_addresses: Sequence[int], result_addresses: Sequence[int]) -> None:
+    def __call__(self, operand_addresses: Sequence[int], sizes: Iterator[int], result_addresses: Sequence[int]) -> None:
+        """`sizes` are the dimensions of all the operands, which may be shards."""
+        shapes = [tuple(itertools.islice(sizes, aval.ndim)) for aval in self.operands]
         # The function may keep its arguments, and the program will reuse their memory.
-        arguments = [_array_at(operand_addresses[i], aval).copy() for i, aval in enumerate(self.operands)]
+        arguments = [_array_at(operand_addresses[i], shapes[i], a.dtype).copy() for i, a in enumerate(self.operands)]
         values = self.function(*arguments)
         if len(values) != len(self.results):
             raise RuntimeError(f"the callback must return {len(self.results)} values, but returned {len(values)}")
@@ -35,18 +38,18 @@ class Callback:
             if (array.shape, array.dtype) != (aval.shape, aval.dtype):
                 wanted, found = f"{aval.dtype}{list(aval.shape)}", f"{array.dtype}{list(array.shape)}"
                 raise RuntimeError(f"value {i} of the callback must be {wanted}, but is {found}")
-            target = _array_at(result_addresses[i], aval)
+            target = _array_at(result_addresses[i], aval.shape, aval.dtype)
             if jnp.issubdtype(aval.dtype, np.signedinteger) and aval.dtype.itemsize == 1:
                 # The backend keeps int2 and int4 sign-extended.
                 target, array = target.view(np.int8), array.astype(np.int8)
             target[...] = array
 
 
-def _array_at(address: int, aval: Any) -> np.ndarray:
-    if aval.size == 0:
-        return np.empty(aval.shape, aval.dtype)
-    memory = (ctypes.c_char * (aval.size * aval.dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, np.uint8).view(aval.dtype).reshape(aval.shape)
+def _array_at(address: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memory, np.uint8).view(dtype).reshape(shape)
 
 
 # A callback lives while JAX keeps the module that it was lowered in, or the plugin a program compiled from that.
@@ -58,11 +61,15 @@ _last_errors: dict[int, ctypes.Array[ctypes.c_char]] = {}
 _Addresses = ctypes.POINTER(ctypes.c_void_p)
 
 
-@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64, _Addresses, _Addresses)
-def _dispatch(address: int | None, number: int, operands: Sequence[int], results: Sequence[int]) -> int | None:
+@ctypes.CFUNCTYPE(
+    ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64, _Addresses, ctypes.POINTER(ctypes.c_size_t), _Addresses
+)
+def _dispatch(
+    address: int | None, number: int, operands: Sequence[int], sizes: Sequence[int], results: Sequence[int]
+) -> int | None:
     try:
         callback = ctypes.cast(address, ctypes.py_object).value if address else _callbacks[number]
-        callback(operands, results)
+        callback(operands, iter(sizes), results)
     except BaseException:  # noqa: BLE001 (nothing may unwind into the compiled program)
         message = ctypes.create_string_buffer(traceback.format_exc().encode(errors="replace"))
         _last_errors[threading.get_ident()] = message
@@ -89,4 +96,4 @@ def register(platform: str, library: ctypes.CDLL) -> None:
         return callback
 
     library.xlars_set_callback_dispatcher(_dispatch, _count_programs)
-    jax_internals.lower_callbacks(platform, "xlars_python_callback", enrol)
+    jax_internals.lower_callbacks(platform, ("xlars_python_callback", "xlars_partitioned_python_callback"), enrol)

@@ -1,8 +1,10 @@
-"""Starts JAX's distributed runtime from what an MPI launcher knows."""
+"""Starts JAX's distributed runtime from what an MPI launcher knows, and leaves the job at exit."""
 
+import atexit
 import ctypes
 import os
 import socket
+import sys
 from typing import Any
 
 # The name by which MPICH's launcher and Open MPI's know this machine, and so by which the other ranks can reach it.
@@ -16,6 +18,7 @@ def initialize(library: ctypes.CDLL, **arguments: Any) -> None:
     library.xlars_launch.restype = library.xlars_text_of_first_rank.restype = ctypes.c_bool
     if not library.xlars_launch(numbers):
         return
+    leave_at_exit(library)
     rank, ranks, neighbours = numbers
     if not arguments.get("coordinator_address") and not os.environ.get("JAX_COORDINATOR_ADDRESS"):
         text = ctypes.create_string_buffer(_own_address(ranks == neighbours).encode(), 1024)
@@ -27,6 +30,21 @@ def initialize(library: ctypes.CDLL, **arguments: Any) -> None:
     jax.distributed.initialize(
         **{"num_processes": ranks, "process_id": rank, "cluster_detection_method": "deactivate", **arguments}
     )
+
+
+def leave_at_exit(library: ctypes.CDLL) -> None:
+    """JAX's own handler was registered before, and so runs after this one."""
+
+    def leave() -> None:
+        failure = getattr(sys, "last_value", None)
+        library.xlars_leave_job.restype = ctypes.c_bool
+        if not library.xlars_leave_job(failure and repr(failure).encode(errors="replace")):
+            # JAX would wait minutes for the others. The launcher ends them as soon as one has gone.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(1)
+
+    atexit.register(leave)
 
 
 def _own_address(is_only_machine: bool) -> str:

@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 
 import jax
 import numpy as np
-from jax._src import callback, core, dtypes, xla_bridge
+from jax._src import callback, core, distributed, dtypes, xla_bridge
+from jax._src.custom_partitioning import custom_partitioning_p
 from jax._src.interpreters import mlir
 from jax._src.lib import xla_client
 from jax._src.lib.mlir import ir
@@ -19,15 +20,21 @@ canonicalize_value = dtypes.canonicalize_value
 def register_backend(platform: str, library_path: str) -> None:
     """Under the name `cpu` it takes the place of XLA's. Under another it comes after it."""
 
-    def options() -> dict[str, Any]:
-        return {
+    def make_client() -> Any:
+        if not xla_client.pjrt_plugin_initialized(platform):
+            xla_client.initialize_pjrt_plugin(platform)
+        options = {
             "platform_name": platform,
             "asynchronous": int(jax.config.values["jax_cpu_enable_async_dispatch"]),
             "cpu_device_count": jax.config.values["jax_num_cpu_devices"],
+            "node_id": distributed.global_state.process_id,
+            "num_nodes": distributed.global_state.num_processes or 1,
         }
+        # Given JAX's coordinator, jaxlib would watch it until after it has stopped, and complain. MPI needs none.
+        return xla_client.make_c_api_client(platform, options, None)
 
     priority = 0 if platform == "cpu" else -1
-    xla_bridge.register_plugin(platform, priority=priority, library_path=library_path, options=options)
+    xla_bridge.register_plugin(platform, priority=priority, library_path=library_path, factory=make_client)
     xla_bridge._backend_factories[platform].experimental = False
 
 
@@ -47,6 +54,15 @@ def lower_as_on_the_cpu(platform: str) -> None:
     # The CPU's rule for products refuses the algorithms that XLA:CPU lacks.
     general = {p: mlir._lowerings[p] for p in rules["cpu"] if p.name.startswith("dot_general")}
     rules[platform] = collections.ChainMap({**general, **rules[platform]}, rules["cpu"])
+
+
+def partition_custom_calls_as_written(platform: str) -> None:
+    """Lowers a function with `custom_partitioning` as its own body, as JAX does on one device."""
+
+    def lower(ctx: mlir.LoweringRuleContext, *values: Any, call: Any, **_: Any) -> Any:
+        return mlir.lower_fun(core.jaxpr_as_fun(call), multiple_results=True)(ctx, *values)
+
+    mlir.register_lowering(custom_partitioning_p, lower, platform=platform)
 
 
 def watch_ffi(platform: str, on_handler: Callable[[str, Any], None], on_type: Callable[[Any], None]) -> None:
@@ -79,8 +95,8 @@ def stored_as(aval: Any) -> Any:
     return aval.update(dtype=np.dtype(bool)) if aval.dtype == dtypes.float0 else aval
 
 
-def lower_callbacks(platform: str, target: str, enrol: Callable[..., Any]) -> None:
-    """Makes each Python callback of `platform` a custom call.
+def lower_callbacks(platform: str, targets: tuple[str, str], enrol: Callable[..., Any]) -> None:
+    """Makes each Python callback of `platform` a custom call: the second of `targets` if it is called on each shard.
 
     `enrol` takes the function and its operands' and results' types, and returns a callable that has a `number`.
     """
@@ -109,7 +125,7 @@ def lower_callbacks(platform: str, target: str, enrol: Callable[..., Any]) -> No
         call = hlo.CustomCallOp(
             [ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype)) for aval in results],
             list(operands),
-            call_target_name=ir.StringAttr.get(target),
+            call_target_name=ir.StringAttr.get(targets[bool(options.get("partitioned"))]),
             has_side_effect=ir.BoolAttr.get(options["has_side_effect"]),
             backend_config=ir.StringAttr.get(config),
         )

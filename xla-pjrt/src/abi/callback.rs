@@ -7,15 +7,21 @@ use parking_lot::Mutex;
 use xla_hlo::Op;
 use xla_service::{CustomCallFrame, Error, ErrorKind, Module, Result};
 
-/// The custom call that the Python package emits. Its configuration is `index=` and the callback's place among
+/// The custom calls that the Python package emits, for whole arrays and for shards. The configuration is `index=` and the callback's place among
 /// those that JAX hands each run. JAX does that only for a platform that it knows, so under our own name it is a number
 /// that the package gave the callback.
-pub(crate) const CALLBACK_TARGET: &str = "xlars_python_callback";
+pub(crate) const CALLBACK_TARGETS: [&str; 2] =
+    ["xlars_python_callback", "xlars_partitioned_python_callback"];
 
-/// Takes a callback, or else null and its number; and the addresses of its operands and its results, whose shapes it
-/// knows. Returns null, or an error message that stays valid until the thread's next call.
-type Dispatcher =
-    unsafe extern "C" fn(usize, u64, *const *const u8, *const *mut u8) -> *const c_char;
+/// Takes a callback, or else null and its number; the addresses of its operands; all their dimensions; and the addresses
+/// of its results. Returns null, or an error message that stays valid until the thread's next call.
+type Dispatcher = unsafe extern "C" fn(
+    usize,
+    u64,
+    *const *const u8,
+    *const usize,
+    *const *mut u8,
+) -> *const c_char;
 
 /// Takes a callback's number, and 1 or -1 for a program that has come or gone.
 type Counter = unsafe extern "C" fn(u64, i32);
@@ -40,7 +46,9 @@ impl HeldCallbacks {
         let Some((_, counter)) = PYTHON.get() else { return Self(Vec::new()) };
         let instrs = module.iter().flat_map(|(_, computation)| computation.iter());
         let numbers = instrs.filter_map(|(_, instr)| match &instr.op {
-            Op::CustomCall(call) if call.target == CALLBACK_TARGET => number(&call.backend_config),
+            Op::CustomCall(call) if CALLBACK_TARGETS.contains(&&*call.target) => {
+                number(&call.backend_config)
+            }
             _ => None,
         });
         let (held, released): (Vec<_>, _) =
@@ -94,9 +102,12 @@ pub(crate) fn call_host(frame: &mut CustomCallFrame<'_, '_>) -> Result<()> {
     let (object, number) =
         found.ok_or_else(|| Error::invalid_argument("the run has no such callback"))?;
     let operands: Vec<_> = frame.operands().iter().map(|(_, bytes)| bytes.as_ptr()).collect();
+    let sizes: Vec<_> =
+        frame.operands().iter().flat_map(|(shape, _)| shape.dims()).copied().collect();
     let results: Vec<_> = frame.results().map(|(_, bytes)| bytes.as_mut_ptr()).collect();
-    // SAFETY: the package registered this callback with the shapes that it gave the custom call.
-    let message = unsafe { dispatcher(object, number, operands.as_ptr(), results.as_ptr()) };
+    // SAFETY: the package registered this callback with the types and ranks that it gave the custom call.
+    let message =
+        unsafe { dispatcher(object, number, operands.as_ptr(), sizes.as_ptr(), results.as_ptr()) };
     if message.is_null() {
         return Ok(());
     }

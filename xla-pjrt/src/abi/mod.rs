@@ -21,7 +21,7 @@ use std::ptr;
 pub(crate) use self::foreign::ForeignArray;
 pub(crate) use self::host_array::HostArray;
 pub(crate) use self::named_value::NamedValue;
-pub(crate) use callback::{CALLBACK_TARGET, HeldCallbacks, call_host};
+pub(crate) use callback::{CALLBACK_TARGETS, HeldCallbacks, call_host};
 
 use crate::status::Status;
 

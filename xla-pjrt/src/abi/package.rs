@@ -1,8 +1,9 @@
 //! What the Python package calls as a process forks, joins a job or exits.
 
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 
 use xla_mpi::{Job, Launch};
+use xla_service::Error;
 
 use crate::queue;
 
@@ -12,13 +13,17 @@ extern "C" fn xlars_finish_queued_work() {
     queue::finish_all();
 }
 
-/// Called as Python exits, before JAX waits for the other processes, which may be waiting for this one.
+/// Called as Python exits, before JAX waits for the other processes, which may be waiting for this one. `failure` is the
+/// exception that ends it, or null. Returns false if the job has failed.
 #[unsafe(no_mangle)]
-extern "C" fn xlars_leave_job() {
-    if let Some(job) = Job::current() {
-        queue::finish_all();
-        job.leave();
+unsafe extern "C" fn xlars_leave_job(failure: *const c_char) -> bool {
+    let Some(job) = Job::current() else { return true };
+    match failure.is_null() {
+        true => queue::finish_all(),
+        // SAFETY: the package passes a C string.
+        false => job.abort(&Error::internal(unsafe { CStr::from_ptr(failure) }.to_string_lossy())),
     }
+    job.leave().inspect_err(|error| eprintln!("xlars: the job has failed: {error}")).is_ok()
 }
 
 /// Writes the rank, the number of ranks and the number on this machine. Returns whether a launcher started the process.

@@ -1,5 +1,6 @@
 //! The server, as a client sees it that writes its own messages. Each test has a server of its own on loopback.
 
+mod devices;
 mod load;
 mod protocol;
 mod safety;

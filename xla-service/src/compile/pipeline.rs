@@ -8,8 +8,8 @@ use xla_spmd::Strategy;
 use super::Compilation;
 use crate::error::catch_panic;
 use crate::passes::{
-    algsimp, call_inliner, constant_folding, cse, dce, layouts, map_inline, reshape_mover,
-    simplify_conditional, transpose_folding, tuple_simplifier, while_loops,
+    algsimp, all_reduce_combiner, call_inliner, constant_folding, cse, dce, layouts, map_inline,
+    reshape_mover, simplify_conditional, transpose_folding, tuple_simplifier, while_loops,
 };
 use crate::{Backend, DebugOptions, Error, Result};
 
@@ -38,6 +38,9 @@ const SIMPLIFY: &[Pass] = &[
     ("while-loop-invariant-code-motion", while_loops::invariant_motion::run),
 ];
 
+/// Run once, at the end.
+const FINISH: &[Pass] = &[("all-reduce-combiner", all_reduce_combiner::run)];
+
 /// Each round is linear, so this bound keeps the pipeline linear. Stopping early is always correct.
 const MAX_ROUNDS: usize = 8;
 
@@ -54,7 +57,7 @@ pub(super) fn covers(given: &str, pass: &str) -> bool {
 
 /// The names of the passes that can be disabled: the shared ones, then the backend's own.
 pub fn pass_names(backend: Option<&dyn Backend>) -> Vec<&'static str> {
-    let shared = FLATTEN.iter().chain(SIMPLIFY).map(|(name, _)| *name);
+    let shared = FLATTEN.iter().chain(SIMPLIFY).chain(FINISH).map(|(name, _)| *name);
     let own = backend.map_or(&[][..], Backend::pass_names).iter().copied();
     let mut names = vec![INLINE];
     for name in shared.chain([PROPAGATION]).chain(own) {
@@ -107,7 +110,8 @@ pub fn run_passes(
         }
         run_required(&mut module, &mut compilation, |name| name == given)?;
         for name in known.into_iter().filter(|name| covers(given, name)) {
-            if let Some(&(name, pass)) = FLATTEN.iter().chain(SIMPLIFY).find(|pass| pass.0 == name)
+            if let Some(&(name, pass)) =
+                FLATTEN.iter().chain(SIMPLIFY).chain(FINISH).find(|pass| pass.0 == name)
             {
                 compilation.run_pass(name, &mut module, |module| Ok(pass(module)))?;
             }
@@ -129,6 +133,9 @@ pub(super) fn run(module: &mut Module, compilation: &mut Compilation<'_>) -> Res
         if passes_without_change == SIMPLIFY.len() {
             break;
         }
+    }
+    for &(name, pass) in FINISH {
+        compilation.run_pass(name, module, |module| Ok(pass(module)))?;
     }
     Ok(())
 }

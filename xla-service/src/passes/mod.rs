@@ -5,6 +5,7 @@
 //! recurses over the graph, and leaves what it makes dead to `dce`.
 
 pub(crate) mod algsimp;
+pub(crate) mod all_reduce_combiner;
 pub(crate) mod call_inliner;
 pub(crate) mod constant_folding;
 pub(crate) mod cse;

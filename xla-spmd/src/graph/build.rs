@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
 use xla_hlo::{
     Annotation, AnnotationKind, ArrayShape, Computation, ElementType, InferError, Instr, Module,
     Op, Shape, Sharding,
@@ -45,6 +46,8 @@ struct Builder<'m> {
     has_manual_regions: bool,
     /// For each value that has a recipe, how long that is.
     depths: Vec<usize>,
+    /// The last value of each group that is to be sharded alike.
+    groups: FxHashMap<u16, ValueId>,
 }
 
 impl<'m> Graph<'m> {
@@ -72,7 +75,13 @@ impl<'m> Graph<'m> {
         let (values, steps, links, entry, results) = Default::default();
         let graph = Self { module, grid, values, steps, links, entry, results };
         let has_manual_regions = of_kind(true).next().is_some();
-        let mut builder = Builder { graph, strategy, has_manual_regions, depths: Vec::new() };
+        let mut builder = Builder {
+            graph,
+            strategy,
+            has_manual_regions,
+            depths: Vec::new(),
+            groups: FxHashMap::default(),
+        };
         let entry = module.entry();
         let arguments: Vec<_> =
             entry.parameters().iter().map(|&id| builder.fresh(&entry[id].shape)).collect();
@@ -208,6 +217,7 @@ impl<'m> Builder<'m> {
             self.pin_effect(&annotation, &owner[instr.operands[0]], steps);
             for (leaf, (&from, &to)) in operands.iter().zip(&results).enumerate() {
                 let sharding = annotation.sharding(leaf).expect("the verifier counted them");
+                sharding.group.into_iter().for_each(|group| self.join_group(group, from));
                 let kind = self
                     .graph
                     .annotate(annotation.kind, sharding, from, to)
@@ -227,6 +237,20 @@ impl<'m> Builder<'m> {
             self.op(owner, instr, operands, results, steps);
         }
         Ok(tree)
+    }
+
+    fn join_group(&mut self, group: u16, value: ValueId) {
+        let own = &mut self.graph.values[value];
+        // It must have a layout of its own to pass on, unless something is already made from its recipe.
+        if own.uses == 0 && own.recipe.take().is_some() {
+            own.open = u64::MAX;
+        }
+        let dims = |value: ValueId| self.graph.values[value].shape.dims();
+        if let Some(last) =
+            self.groups.insert(group, value).filter(|&last| dims(last) == dims(value))
+        {
+            self.tie(&[last], &[value]);
+        }
     }
 
     /// An op with effects whose sharding is one partition runs only there.

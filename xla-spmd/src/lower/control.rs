@@ -1,6 +1,8 @@
 //! Loops, branches, the edges of manual regions, and ops that one partition runs for all.
 
-use xla_hlo::{Computation, ComputationId, Direction, Emitter, ExchangeKind, InstrId, Op, Shape};
+use xla_hlo::{
+    BinaryOp, Computation, ComputationId, Direction, Emitter, ExchangeKind, InstrId, Op, Shape,
+};
 
 use super::{Frame, assemble, leaves};
 use crate::Result;
@@ -84,6 +86,16 @@ impl Frame<'_, '_> {
         Ok(())
     }
 
+    /// Runs an op with no results on each partition's shards, however they lie.
+    pub(super) fn on_shards(&mut self, step: &Step<'_>) -> Result<()> {
+        let graph = self.graph;
+        let shard = |&value: &usize| {
+            self.fetch(value, &graph.values[value].layout.clone().with_pending(0, BinaryOp::Add))
+        };
+        let operands = step.operands.iter().map(shard).collect::<Result<Vec<_>>>()?;
+        self.e.add(step.instr.op.clone(), &operands).map(drop)
+    }
+
     /// Runs an op on whole operands on one partition, which sends its results to the others.
     pub(super) fn on_one_partition(
         &mut self,
@@ -118,6 +130,13 @@ impl Frame<'_, '_> {
         }
         assemble(&mut self.e, &step.instr.shape, &mut shared.into_iter())
     }
+}
+
+/// JAX's callbacks that are to see shards have this in their names.
+pub(super) fn takes_shards(step: &Step<'_>) -> bool {
+    matches!(&step.instr.op, Op::CustomCall(call) if call.target.contains("_partitioned_python_"))
+        && step.results.is_empty()
+        && step.operands.len() == step.instr.operands.len()
 }
 
 fn zeros(e: &mut Emitter<'_>, shape: &Shape) -> Result<InstrId> {

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use xla_hlo::{Computation, Emitter, InstrId, Metadata, Module, Op, Shape};
 
+use self::control::takes_shards;
 pub(crate) use self::interface::lower;
 use crate::Result;
 use crate::graph::{Block, Graph, Kind, ValueId};
@@ -53,6 +54,7 @@ impl<'a, 'm> Frame<'a, 'm> {
                         .results
                         .first()
                         .is_some_and(|&result| self.graph.values[result].recipe.is_some()) => {}
+                Kind::Op { .. } if takes_shards(step) => self.on_shards(step)?,
                 &Kind::Op { link, partition } => {
                     self.op(step, &self.graph.links[link], partition)?
                 }

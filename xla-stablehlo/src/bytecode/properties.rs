@@ -95,6 +95,7 @@ pub(super) fn lookup(versioned: &str) -> Option<(&str, Vec<&'static str>)> {
 /// The attributes of one of Shardy's ops, in stored order.
 pub(super) fn of_shardy(name: &str) -> &'static [&'static str] {
     match name {
+        "sdy.sharding_group" => &["group_id"],
         "sdy.mesh" => &["mesh", "sym_name"],
         "sdy.manual_computation" => &["in_shardings", "manual_axes", "out_shardings"],
         "sdy.sharding_constraint" | "sdy.reshard" => &["sharding"],

@@ -109,6 +109,19 @@ impl Site<'_, '_> {
         Ok(vec![self.annotate(self.operand(0)?, &shardings)?])
     }
 
+    /// It is only a hint, so one that cannot be kept is dropped.
+    pub(super) fn sharding_group(&mut self) -> Result<()> {
+        let (mut alike, x) = (Sharding::default(), self.operand(0)?);
+        alike.group = self.op.find("group_id").and_then(|id| id.as_size()?.try_into().ok());
+        if let (Some(_), Ok(array), 2..) =
+            (alike.group, self.array(x), self.translator.census.partitions())
+        {
+            alike.open = (0..array.rank()).collect();
+            self.annotate(x, &[Some(alike)])?;
+        }
+        Ok(())
+    }
+
     pub(super) fn manual_computation(&mut self) -> Result<Vec<InstrId>> {
         let arguments = self.cross(true, "in_shardings", self.operands.clone())?;
         let results = self.inline(self.region(0)?, &arguments)?;

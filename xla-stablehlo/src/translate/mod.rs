@@ -455,7 +455,7 @@ impl<'p> Site<'_, 'p> {
             "sdy.named_computation" => self.inline(self.region(0)?, &self.operands.clone()),
             "sdy.sharding_constraint" | "sdy.reshard" => self.constraint(),
             "sdy.propagation_barrier" | "unrealized_conversion_cast" => Ok(self.operands.clone()),
-            "sdy.sharding_group" => Ok(Vec::new()),
+            "sdy.sharding_group" => self.sharding_group().map(|()| Vec::new()),
             "reduce" | "reduce_window" | "scatter" | "select_and_scatter" | "sort" | "map"
             | "all_reduce" | "collective_reduce" | "reduce_scatter" => self.on_elements(),
             _ => self.without_regions(),

@@ -184,8 +184,10 @@ impl Site<'_, '_> {
                 Op::Outfeed
             }
             "all_gather" => {
-                return self
-                    .collective(Collective::AllGather { dimension: size("all_gather_dim")? }, None);
+                return self.collective(
+                    Collective::AllGather { dimension: size("all_gather_dim")? },
+                    None,
+                );
             }
             "all_to_all" => {
                 let (split, join) = (

@@ -17,6 +17,16 @@ fn the_cpu_backend_agrees_with_the_evaluator() {
 }
 
 #[test]
+fn shardings_change_no_result_and_a_planted_bug_is_seen_through_them() {
+    let fuzzer = Fuzzer::sharding(xla_backend_cpu::client_with);
+    for case in (0..500).map(Case::new) {
+        assert_eq!(fuzzer.check(&case), Ok(()), "{}", fuzzer.describe(&case));
+    }
+    let sabotaged = Fuzzer { sabotage: Some(exchange_operands_of_shifts), ..fuzzer };
+    assert!((0..500).any(|seed| sabotaged.check(&Case::new(seed)).is_err()));
+}
+
+#[test]
 fn programs_reach_every_kind_of_op_and_survive_the_text_format() {
     let fuzzer = Fuzzer::new(|_| Client::interpreter());
     let mut seen = BTreeSet::new();

@@ -6,6 +6,7 @@ mod bounded;
 mod client;
 mod convert;
 mod debug_options;
+mod devices;
 mod expanded;
 mod float_mode;
 mod fma;

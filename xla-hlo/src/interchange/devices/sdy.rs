@@ -89,6 +89,7 @@ impl SdySharding {
                 .collect(),
             replicated: mesh.axes(&self.replicated)?,
             manual: Vec::new(),
+            group: None,
             unreduced: mesh.axes(&self.unreduced)?,
             unreduced_by: self.unreduced_by,
             order: (!ids.is_sorted()).then(|| Arc::clone(ids)),
