@@ -178,6 +178,10 @@ impl Mpi {
             }
             f.check((f.comm_dup)(abi.world, &mut communicator))?;
             f.check((f.set_errhandler)(communicator, abi.errors_return))?;
+            if was_started == 0 {
+                // MPICH reports the errors of `MPI_Test` to the world's handler.
+                f.check((f.set_errhandler)(abi.world, abi.errors_return))?;
+            }
             f.check((f.comm_rank)(communicator, &mut rank))?;
             f.check((f.comm_size)(communicator, &mut ranks))?;
         }
@@ -293,8 +297,13 @@ impl Request<'_> {
             return Ok(false);
         }
         self.handle = None;
-        f.check(code)?;
-        let Some(expected) = self.expected else { return Ok(true) };
+        let Some(expected) = self.expected else { return f.check(code).map(|()| true) };
+        f.check(code).map_err(|error| {
+            let cause = error.message();
+            unavailable(format_args!(
+                "{expected} bytes did not come, as when the ranks are in different collectives: {cause}"
+            ))
+        })?;
         // SAFETY: the status is that of a complete receive.
         f.check(unsafe { (f.get_count)(&status, self.mpi.abi.byte, &mut count) })?;
         match count as usize == expected {

@@ -87,7 +87,7 @@ def start(hosts: list[Host], shell: Path, *arguments: str) -> subprocess.Popen[s
 def check_bits(shell: Path) -> None:
     alone = subprocess.check_output(TRAINING, text=True)
     with two_hosts() as hosts:
-        output = start(hosts, shell).communicate(timeout=120)[0]
+        output = start(hosts, shell).communicate(timeout=60)[0]
         sent = min(host.bytes_sent() for host in hosts)
     if alone not in output or sent < 10 << 20:
         sys.exit(f"one process gave {alone}and two hosts, after {sent} bytes:\n{output}")
@@ -96,7 +96,8 @@ def check_bits(shell: Path) -> None:
 
 def check_end(shell: Path, victim: int, is_whole_host: bool) -> None:
     with two_hosts() as hosts:
-        job, ranks, output = start(hosts, shell, "forever"), {}, ""
+        job, output = start(hosts, shell, "forever"), ""
+        ranks: dict[int, int] = {}
         for line in job.stdout or ():
             output += line
             ranks |= {int(rank): int(process) for rank, process in re.findall(r"process (\d) is (\d+)", line)}

@@ -1,6 +1,6 @@
-"""Times JAX on several devices with the plugin and with XLA:CPU, each in fresh processes that take turns.
+"""Times JAX on several devices beside XLA:CPU, in fresh processes that take turns.
 
-`mpiexec -n 2 python devices.py --all-reduce` times a large sum between ranks beside `MPI_Allreduce`.
+`mpiexec -n 2 python devices.py --all-reduce` times a sum between ranks beside `MPI_Allreduce`.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -81,7 +82,7 @@ def training(loss: Callable[..., jax.Array], batch: tuple[int, ...], splits_weig
 
 
 def chains() -> Job:
-    """NUTS on a logistic regression with a prior for each group, in four parallel chains. Each run compiles again."""
+    """NUTS on a logistic regression with groups, in four parallel chains. Each run compiles."""
     import numpyro
     import numpyro.distributions as dist
     from numpyro.infer import MCMC, NUTS
@@ -135,22 +136,16 @@ def all_reduce() -> None:
     )
     for mebibytes in (1, 16, 128):
         own = normal(mebibytes << 18)
-        x, out = (
-            jax.make_array_from_process_local_data(NamedSharding(mesh, P("i")), own),
-            np.empty_like(own),
-        )
-        jobs: list[Job] = [
-            lambda x=x: total(x),
-            lambda own=own, out=out: MPI.COMM_WORLD.Allreduce(own, out),
-        ]  # type: ignore[misc]
+        x = jax.make_array_from_process_local_data(NamedSharding(mesh, P("i")), own)
+        out = np.empty_like(own)
+        jobs: list[Job] = [partial(total, x), partial(MPI.COMM_WORLD.Allreduce, own, out)]
         ours, theirs = np.median(
             [[median_seconds(job, 9) for job in jobs] for _ in range(5)], axis=0
         )
         np.testing.assert_allclose(total(x), out, rtol=1e-5, atol=1e-9)
         if jax.process_index() == 0:
-            print(
-                f"{mebibytes:4} MiB {ours * 1e3:8.2f} ms, MPI_Allreduce {theirs * 1e3:8.2f} ms: {ours / theirs:.2f}"
-            )
+            times = f"{ours * 1e3:8.2f} ms, MPI_Allreduce {theirs * 1e3:8.2f} ms"
+            print(f"{mebibytes:4} MiB {times}: {ours / theirs:.2f}")
 
 
 def main() -> None:

@@ -49,7 +49,7 @@ def _array_at(address: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarr
     if 0 in shape:
         return np.empty(shape, dtype)
     memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, np.uint8).view(dtype).reshape(shape)
+    return np.frombuffer(memoryview(memory), np.uint8).view(dtype).reshape(shape)
 
 
 # A callback lives while JAX keeps the module that it was lowered in, or the plugin a program compiled from that.

@@ -1,14 +1,18 @@
 """Starts JAX's distributed runtime from what an MPI launcher knows, and leaves the job at exit."""
 
 import atexit
+import contextlib
 import ctypes
 import os
 import socket
 import sys
+import time
 from typing import Any
 
-# The name by which MPICH's launcher and Open MPI's know this machine, and so by which the other ranks can reach it.
-HOST_VARIABLES = ("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "PMIX_HOSTNAME")
+LOOPBACK = "127.0.0.1"
+SECONDS_TO_REACH = 60
+# Linux's request for an interface's address, and where that lies in the answer.
+SIOCGIFADDR, ADDRESS_IN_ANSWER = 0x8915, slice(20, 24)
 
 
 def initialize(library: ctypes.CDLL, **arguments: Any) -> None:
@@ -21,10 +25,13 @@ def initialize(library: ctypes.CDLL, **arguments: Any) -> None:
     leave_at_exit(library)
     rank, ranks, neighbours = numbers
     if not arguments.get("coordinator_address") and not os.environ.get("JAX_COORDINATOR_ADDRESS"):
-        text = ctypes.create_string_buffer(_own_address(ranks == neighbours).encode(), 1024)
+        offer = [str(_free_port()), *([LOOPBACK] if ranks == neighbours else _own_names())]
+        text = ctypes.create_string_buffer(" ".join(offer).encode(), 1024)
         if not library.xlars_text_of_first_rank(text):
             raise RuntimeError(text.value.decode(errors="replace"))
-        arguments["coordinator_address"] = text.value.decode()
+        port, *names = text.value.decode().split()
+        host = LOOPBACK if rank == 0 or ranks == neighbours else _first_that_answers(names, int(port))
+        arguments["coordinator_address"] = f"{host}:{port}"
         if ranks == neighbours:
             arguments.setdefault("coordinator_bind_address", arguments["coordinator_address"])
     jax.distributed.initialize(
@@ -47,9 +54,34 @@ def leave_at_exit(library: ctypes.CDLL) -> None:
     atexit.register(leave)
 
 
-def _own_address(is_only_machine: bool) -> str:
-    known = (os.environ.get(name) for name in HOST_VARIABLES)
-    host = "127.0.0.1" if is_only_machine else next(filter(None, known), socket.gethostname())
+def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("", 0))
-        return f"{host}:{probe.getsockname()[1]}"
+        return int(probe.getsockname()[1])
+
+
+def _own_names() -> list[str]:
+    """A machine's name is often unknown to the others, so its addresses come first."""
+    import fcntl
+
+    addresses = []
+    with socket.socket() as probe:
+        for _, interface in socket.if_nameindex():
+            # An interface may have no address.
+            with contextlib.suppress(OSError):
+                answer = fcntl.ioctl(probe, SIOCGIFADDR, interface.encode().ljust(40, b"\0"))
+                addresses.append(socket.inet_ntoa(answer[ADDRESS_IN_ANSWER]))
+    return [*[address for address in addresses if address != LOOPBACK][:32], socket.gethostname()]
+
+
+def _first_that_answers(names: list[str], port: int) -> str:
+    deadline = time.monotonic() + SECONDS_TO_REACH
+    while time.monotonic() < deadline:
+        for name in names:
+            with contextlib.suppress(OSError), socket.create_connection((name, port), timeout=1):
+                return name
+        time.sleep(0.1)
+    raise RuntimeError(
+        f"rank 0 does not answer on port {port} at any of {', '.join(names)}; "
+        "set JAX_COORDINATOR_ADDRESS to a host and port by which the other ranks can reach it"
+    )

@@ -75,7 +75,8 @@ from concurrent.futures import ThreadPoolExecutor
 jax.config.update("jax_num_cpu_devices", 32)
 def work(shift):
     mesh = jax.sharding.Mesh(np.roll(jax.devices(), shift), ("i",))
-    mix = jax.jit(jax.shard_map(lambda x: jax.lax.psum(x, "i") % 7 + x, mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i")))
+    on_rows = jax.shard_map(mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i"))
+    mix = jax.jit(on_rows(lambda x: jax.lax.psum(x, "i") % 7 + x))
     x = expected = np.arange(32 * 5000, dtype=np.int32).reshape(32, -1)
     for _ in range(60):
         x, expected = mix(x), expected.sum(0) % 7 + expected
@@ -100,7 +101,8 @@ def test_callbacks_on_shards_and_custom_partitioning(run_alone):
 from jax.experimental.custom_partitioning import custom_partitioning
 seen, double = [], custom_partitioning(lambda x: 2 * x)
 double.def_partition(partition=None, sharding_rule="i -> i")
-jax.jit(lambda x: jax.debug.callback(lambda x: seen.append(x.tolist()), double(x), partitioned=True))(put(np.arange(8), "i"))
+def note(x): seen.append(x.tolist())
+jax.jit(lambda x: jax.debug.callback(note, double(x), partitioned=True))(put(np.arange(8), "i"))
 jax.effects_barrier()
 assert sorted(seen) == [[0, 2], [4, 6], [8, 10], [12, 14]], seen
 """

@@ -53,7 +53,7 @@ def test_killing_a_rank_ends_the_job(victim):
     [
         ("raise KeyError('lost')", "KeyError: 'lost'"),
         ("sys.exit(0)", "rank 1 is exiting"),
-        ("process_allgather(np.ones(3))", "different collectives|MPI failed"),
+        ("process_allgather(np.ones(3))", "different collectives"),
     ],
 )
 def test_a_rank_that_does_not_come_ends_the_job_with_the_cause(mishap, cause):
