@@ -1,11 +1,12 @@
 //! Each op's dimensions as factors, as `einsum` has them. Both propagation and partitioning follow from these.
 
+mod candidates;
 mod contraction;
 mod indexing;
 mod reshape;
 
 use smallvec::SmallVec;
-use xla_hlo::{ArrayShape, BinaryOp, Computation, ElementType, Module, Op, WindowDim};
+use xla_hlo::{ArrayShape, BinaryOp, Computation, Module, Op, WindowDim};
 
 use crate::gcd;
 use crate::grid::Atoms;
@@ -268,7 +269,13 @@ impl Builder<'_> {
             .filter(|op| op.identity(self.shapes[0].element_type()).is_some())
         {
             Some(op) => Role::Reduced(op),
-            None if inputs == 2 && dimensions.len() == 1 && picks_an_extreme(reducer) => {
+            None if inputs == 2
+                && dimensions.len() == 1
+                && candidates::can_be_split(
+                    reducer,
+                    [0, 1].map(|t| self.shapes[t].element_type()),
+                ) =>
+            {
                 Role::Candidates
             }
             None => Role::Whole,
@@ -305,20 +312,4 @@ fn combiner(reducer: &Computation, x: &ArrayShape) -> Option<BinaryOp> {
     reducer
         .as_binary_op()
         .filter(|op| op.identity(ty).is_some() && !(ty.is_float() && ty.bit_width() <= 8))
-}
-
-/// Whether a reducer of values and their indices only compares and selects, and looks at the indices too.
-fn picks_an_extreme(reducer: &Computation) -> bool {
-    let only_selects = reducer.iter().all(|(_, instr)| match &instr.op {
-        Op::Binary(_) => instr.array().element_type() == ElementType::Pred,
-        op => {
-            matches!(op, Op::Parameter { .. } | Op::Compare(_) | Op::Select | Op::Tuple)
-                || op.as_annotation().is_some()
-        }
-    });
-    let indices = [1, 3].map(|index| reducer.parameters()[index]);
-    only_selects
-        && reducer
-            .iter()
-            .any(|(_, instr)| matches!(instr.op, Op::Compare(_)) && instr.operands[..] == indices)
 }

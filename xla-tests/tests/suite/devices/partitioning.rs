@@ -210,3 +210,18 @@ fn partitioning_for_a_thousand_devices_sends_the_same_few_things() {
     )
     .unwrap();
 }
+
+#[test]
+fn a_search_that_depends_on_its_order_is_not_split() {
+    // A NaN displaces the best so far, and the next value displaces the NaN.
+    let b = XlaBuilder::on_mesh("m", &Mesh::new([("x", 2)]).unwrap());
+    let x = b.parameter("x", F32, &[4]).sharded(&["x"]);
+    let initial = [b.constant(f32::NEG_INFINITY), b.constant(0)];
+    let [_, place] =
+        b.reduce([x, b.iota(S32, &[4], 0)], initial, &[0], |[best, at], [x, index]| {
+            let stays = best.gt(x) | (best.eq(x) & at.lt(index));
+            [stays.select(best, x), stays.select(at, index)]
+        });
+    let x = Literal::vector(&[9.0f32, 8.0, f32::NAN, 1.0]);
+    assert_eq!(run_whole(&cpu(2), &b.build(place).unwrap(), &[x]), Literal::scalar(3));
+}
