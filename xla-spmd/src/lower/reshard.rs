@@ -207,7 +207,7 @@ impl Frame<'_, '_> {
             BinaryOp::Maximum | BinaryOp::Minimum | BinaryOp::And | BinaryOp::Or => true,
             BinaryOp::Multiply => constant
                 .is_some_and(|value| !matches!(value, Scalar::Complex(_)) && value.to_f64() == 1.0),
-            _ => constant.is_some_and(|value| !value.is_nonzero()),
+            _ => constant.is_some_and(|value| value.to_complex() == 0.0.into()),
         };
         if mask == 0 || is_harmless {
             return Ok(x);

@@ -1,6 +1,6 @@
 //! When a sum that is still in terms may stay so through an op.
 
-use xla_hlo::{BinaryOp, Op};
+use xla_hlo::{BinaryOp, ElementType, Op};
 
 use super::Frame;
 use crate::graph::{Step, ValueId};
@@ -16,17 +16,19 @@ impl Frame<'_, '_> {
         let saves = matches!(op, Op::Binary(BinaryOp::Add) | Op::Transpose(_) | Op::Reshape(_));
         let held = |operand: usize| self.terms_of(step.operands[operand], saves);
         let mut carried = vec![0; step.operands.len()];
+        let factor = usize::from(!step.operands.is_empty() && held(0) == 0);
+        // A sum of integers wraps at its own width, and truncation is not linear.
+        let keeps_sums = |operand: usize, to: ElementType| {
+            let from = self.graph.values[step.operands[operand]].shape.element_type();
+            from == to || [from, to].iter().all(|ty| ty.real_type().is_float())
+        };
         let together: &[usize] = match op {
             Op::Binary(BinaryOp::Add | BinaryOp::Subtract) | Op::DynamicUpdateSlice => &[0, 1],
             Op::Select => &[1, 2],
             Op::Concatenate(_) => &(0..step.operands.len()).collect::<Vec<_>>(),
-            Op::Binary(BinaryOp::Multiply) | Op::Dot(_) => &[usize::from(held(0) == 0)],
-            Op::Convert(to)
-                if to.is_float()
-                    && self.graph.values[step.operands[0]].shape.element_type().is_float() =>
-            {
-                &[0]
-            }
+            Op::Binary(BinaryOp::Multiply) => &[factor],
+            Op::Dot(dot) if (0..2).all(|side| keeps_sums(side, dot.result_type)) => &[factor],
+            Op::Convert(to) if keeps_sums(0, *to) => &[0],
             Op::Reduce { reducer, .. }
                 if self.graph.module[*reducer].as_binary_op() == Some(BinaryOp::Add) =>
             {

@@ -1,6 +1,6 @@
 //! Products and convolutions.
 
-use xla_hlo::{BinaryOp, Convolution, Dot};
+use xla_hlo::{BinaryOp, Convolution, Dot, ElementType};
 
 use super::{Builder, Reach, Role, extent, halo};
 
@@ -41,6 +41,8 @@ impl Builder<'_> {
         if feature_group_count * batch_group_count == 1 {
             self.factor(Role::Free, outputs);
         }
+        // The outermost halos are zeros.
+        let has_zero = self.shapes[0].element_type() != ElementType::F8E8M0FNU;
         for (w, (&input, &output)) in
             window.iter().zip(dims.input_spatial.iter().zip(&dims.output_spatial))
         {
@@ -52,7 +54,10 @@ impl Builder<'_> {
                 stride: w.stride,
                 extent: extent(w),
             };
-            self.factor(if w.base_dilation == 1 { halo(reach) } else { Role::Whole }, places);
+            self.factor(
+                if w.base_dilation == 1 && has_zero { halo(reach) } else { Role::Whole },
+                places,
+            );
         }
     }
 }

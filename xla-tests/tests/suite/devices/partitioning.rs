@@ -225,3 +225,31 @@ fn a_search_that_depends_on_its_order_is_not_split() {
     let x = Literal::vector(&[9.0f32, 8.0, f32::NAN, 1.0]);
     assert_eq!(run_whole(&cpu(2), &b.build(place).unwrap(), &[x]), Literal::scalar(3));
 }
+
+#[test]
+fn integer_terms_are_added_before_they_are_widened() {
+    let module = xla_hlo::parse(
+        r#"x = s8[2] parameter(0), sharding={devices=[2]<=[2]}
+        sum = s8[] dot(x, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+        terms = s8[] custom-call(sum), custom_call_target="Sharding", sharding={devices=[2]<=[2] last_tile_dims={unreduced}}
+        one = s8[] constant(1)
+        ROOT wide = s32[] dot(terms, one), lhs_contracting_dims={}, rhs_contracting_dims={}"#,
+    );
+    let x = Literal::vector(&[10i8, 10]);
+    assert_eq!(run_whole(&cpu(2), &module.unwrap(), &[x]), Literal::scalar(200 - 256));
+}
+
+#[test]
+fn an_imaginary_initial_value_is_added_once() {
+    let module = xla_hlo::parse(
+        "add { a = c64[] parameter(0)  b = c64[] parameter(1)  ROOT c = c64[] add(a, b) }
+        ENTRY main {
+          x = c64[2] parameter(0), sharding={devices=[2]<=[2]}
+          i = c64[] constant((0, 1))
+          ROOT y = c64[] reduce(x, i), dimensions={0}, to_apply=add
+        }",
+    );
+    let value = |text| xla_hlo::parse_literal(text).unwrap();
+    let sum = run_whole(&cpu(2), &module.unwrap(), &[value("c64[2] {(1, 0), (2, 0)}")]);
+    assert_eq!(sum, value("c64[] (3, 1)"));
+}
