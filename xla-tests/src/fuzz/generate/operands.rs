@@ -232,8 +232,9 @@ impl Generator<'_> {
             let id = self.like(ty, dims)?;
             return self.summable(id, ty);
         }
+        let least = if ty == ElementType::F8E8M0FNU { 1 } else { -3 };
         let small = |random: &mut Random, _| {
-            let [re, im] = [(); 2].map(|()| random.between(-3, 3) as f64);
+            let [re, im] = [(); 2].map(|()| random.between(least, 3) as f64);
             Scalar::Complex(Complex64::new(re, im))
         };
         let id = self.fresh(ty, dims, small)?;
