@@ -15,6 +15,7 @@ REQUIRED_PASS_RATE = 0.99
 # Failures that are shown but not counted, as these tests check only XLA's own text, flags or internals.
 ABOUT_XLA = {
     "JitTest::test_jit_lower_compile_with_compiler_options_invalid": "the type of one of XLA's flags",
+    "PythonPmapTest::test_jit_lower_compile_with_compiler_options_invalid": "the type of one of XLA's flags",
     "CompilationCacheTest::test_dump_on_cache_hit": "XLA's flag for dumping protos",
     "FfiTest::test_effects_hlo": "the compiled text of a LAPACK call that has no operands",
 }
