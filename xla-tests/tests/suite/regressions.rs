@@ -62,3 +62,13 @@ fn a_variadic_reduction_over_one_element_of_a_transpose() {
     let expected = Literal::from_vec(&[90, 16], transposed).unwrap();
     check(text, &[Literal::from_vec(&[16, 1, 90], values).unwrap()], [expected.clone(), expected]);
 }
+
+#[test]
+fn the_padding_of_a_type_with_no_zero_adds_nothing_to_a_convolution() {
+    let text = "two = f8e8m0fnu[] constant(2)
+        x = f8e8m0fnu[1,10,1] broadcast(two), dimensions={}
+        k = f8e8m0fnu[10,1,1] broadcast(two), dimensions={}
+        y = f32[1,2,1] convolution(x, k), window={size=10 pad=1_0}, dim_labels=b0f_0io->b0f
+        ROOT t = (f32[1,2,1]) tuple(y)";
+    check(text, &[], [Literal::from_vec(&[1, 2, 1], vec![36.0f32, 40.0]).unwrap()]);
+}

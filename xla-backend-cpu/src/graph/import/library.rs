@@ -76,6 +76,8 @@ impl Importer<'_> {
         let is_modest =
             padded.element_count() / 16 <= input.element_count() + shape.element_count() + taps;
         if self.setting != Setting::Buffers
+            // It has no zero to pad with.
+            || input.element_type() == ElementType::F8E8M0FNU
             || taps < LEAST_TAPS
             || padded == input
             || !is_modest
