@@ -61,8 +61,8 @@ struct Abi {
 
 impl Abi {
     fn of(library: &libloading::Library) -> Self {
-        // SAFETY: only the symbol's address is used.
         let address = |name: &str| {
+            // SAFETY: only the symbol's address is used.
             unsafe { library.get::<*const u8>(name) }.ok().map(|symbol| symbol.expose_provenance())
         };
         if let [Some(world), Some(byte), Some(errors_return)] =

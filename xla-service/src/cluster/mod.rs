@@ -85,9 +85,10 @@ impl Cluster {
                 "process {process} has {own} devices, but the counts are {device_counts:?}"
             )));
         }
-        let ends = device_counts
-            .iter()
-            .scan(0usize, |end, count| Some(*end = end.saturating_add(*count)).map(|()| *end));
+        let ends = device_counts.iter().scan(0usize, |end, count| {
+            *end = end.saturating_add(*count);
+            Some(*end)
+        });
         Ok(Self {
             process,
             firsts: [0].into_iter().chain(ends).collect(),

@@ -11,6 +11,11 @@ use rustc_hash::FxHashMap;
 use super::{Communicator, Messages};
 use crate::{CancelToken, Error, ErrorKind, Result};
 
+/// What carries messages to other processes, and its number for each device of the run.
+type Network = (Arc<dyn Communicator>, Box<[usize]>);
+/// Is given the places of the messages, and the senders' own memory for those that are local.
+type Reader<'r, 'b> = dyn FnMut(&mut [(usize, &'b mut [u8])], &[Option<&[u8]>]) + 'r;
+
 /// How often a sleeper looks at its cancel token, which cannot wake it.
 const CANCEL_POLL: Duration = Duration::from_millis(10);
 
@@ -19,8 +24,7 @@ pub(crate) struct Rendezvous {
     bells: Box<[Bell]>,
     /// How long a waiter keeps its core.
     patience: Duration,
-    /// What reaches the other processes, and its number for each device.
-    network: Option<(Arc<dyn Communicator>, Box<[usize]>)>,
+    network: Option<Network>,
     is_local: Box<[bool]>,
 }
 
@@ -52,11 +56,7 @@ enum Phase {
 }
 
 impl Rendezvous {
-    pub fn new(
-        is_local: Box<[bool]>,
-        patience: Duration,
-        network: Option<(Arc<dyn Communicator>, Box<[usize]>)>,
-    ) -> Self {
+    pub fn new(is_local: Box<[bool]>, patience: Duration, network: Option<Network>) -> Self {
         let phases: Vec<_> = is_local
             .iter()
             .map(|&is_local| if is_local { Phase::Running } else { Phase::Gone })
@@ -157,11 +157,7 @@ impl Rendezvous {
     }
 
     /// Posts the local messages and completes the others. Then shows `read` each local one that has come, by its position.
-    fn meet<'b>(
-        &self,
-        messages: Messages<'_, 'b>,
-        read: &mut dyn FnMut(&mut [(usize, &'b mut [u8])], &[Option<&[u8]>]),
-    ) -> Result<()> {
+    fn meet<'b>(&self, messages: Messages<'_, 'b>, read: &mut Reader<'_, 'b>) -> Result<()> {
         let Messages { device, sends, receives, cancel } = messages;
         let mut visit = Visit { rendezvous: self, device, sends, cancel, borrowed: Vec::new() };
         let mut state = self.state.lock();
