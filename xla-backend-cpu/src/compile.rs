@@ -256,7 +256,12 @@ impl Linker<'_> {
 fn from_jit(error: xla_jit::Error) -> Error {
     match error {
         xla_jit::Error::UnsupportedCpu(_) => Error::unimplemented(error),
-        xla_jit::Error::Memory(_) => Error::new(xla_service::ErrorKind::ResourceExhausted, error),
+        xla_jit::Error::Memory(_) => Error::new(
+            xla_service::ErrorKind::ResourceExhausted,
+            format!(
+                "{error}; where that is denied, use the interpreter: `Client::interpreter()`, or `--backend interpreter`"
+            ),
+        ),
         _ => Error::internal(error),
     }
 }

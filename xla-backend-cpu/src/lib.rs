@@ -35,8 +35,8 @@ use std::sync::Arc;
 
 use xla_gemm::Threads;
 pub use xla_service::{
-    Argument, Client, Cluster, CompileOptions, CustomCallFrame, Data, DebugOptions, DeviceOptions,
-    Error, ErrorKind, ExecuteOptions, Literal, Module, Program, Result, ShardedData,
+    Argument, CancelToken, Client, Cluster, CompileOptions, CustomCallFrame, Data, DebugOptions,
+    DeviceOptions, Error, ErrorKind, ExecuteOptions, Literal, Module, Program, Result, ShardedData,
     ShardedProgram, Stage, parse,
 };
 use xla_service::{Backend, Compilation, Device, Executable};

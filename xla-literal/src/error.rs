@@ -56,6 +56,15 @@ pub enum LiteralError {
     /// Something other than 0 or 1 was written to the bytes of a `pred` array.
     #[error("a pred element is neither 0 nor 1")]
     InvalidPred,
+    /// An array was asked for with another number of dimensions.
+    #[error("cannot view {shape} as an array of {wanted} dimensions")]
+    #[non_exhaustive]
+    WrongRank {
+        /// The literal's shape.
+        shape: Shape,
+        /// The rank that was asked for.
+        wanted: usize,
+    },
 }
 
 /// Why a file of arrays could not be read or written.

@@ -20,6 +20,7 @@
 
 mod bytes;
 pub mod compare;
+mod convert;
 mod display;
 mod error;
 mod literal;

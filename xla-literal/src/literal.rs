@@ -180,6 +180,11 @@ impl Literal {
         self.shape.as_array().ok_or_else(|| LiteralError::NotAnArray(self.shape.clone()))
     }
 
+    /// The dimensions of an array. A tuple or token has none.
+    pub fn dims(&self) -> &[usize] {
+        self.shape.as_array().map_or(&[], ArrayShape::dims)
+    }
+
     /// The elements of a tuple.
     pub fn as_tuple(&self) -> Option<&[Literal]> {
         match &self.data {
@@ -341,15 +346,6 @@ impl Literal {
             ArrayShape::new(self.array_shape()?.element_type(), dims)?,
             self.to_row_major()?.shared_bytes(),
         )
-    }
-
-    /// The array with each element converted to `ty`, as [`Scalar`] describes.
-    pub fn convert(&self, ty: ElementType) -> Result<Self> {
-        let shape = self.array_shape()?;
-        if shape.element_type() == ty {
-            return Ok(self.clone());
-        }
-        Self::from_scalars(shape.with_element_type(ty), self.scalars())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Conversions to and from the arrays of the `ndarray` crate.
 
-use ndarray::{Array, ArrayD, ArrayView, ArrayViewD, Dimension, IxDyn, ShapeBuilder};
+use ndarray::{Array, ArrayView, ArrayViewD, Dimension, IxDyn, ShapeBuilder};
 
 use crate::literal::collect;
 use crate::{Literal, LiteralError, NativeType};
@@ -31,28 +31,49 @@ impl<T: NativeType, D: Dimension> TryFrom<Array<T, D>> for Literal {
 }
 
 /// Borrows the elements, with the strides of the literal's layout.
-impl<'a, T: NativeType> TryFrom<&'a Literal> for ArrayViewD<'a, T> {
+impl<'a, T: NativeType, D: Dimension> TryFrom<&'a Literal> for ArrayView<'a, T, D> {
     type Error = LiteralError;
 
     fn try_from(literal: &'a Literal) -> Result<Self, LiteralError> {
         let (shape, elements) = (literal.array_shape()?, literal.as_slice()?);
         let strides =
             if elements.is_empty() { IxDyn::zeros(shape.rank()) } else { IxDyn(&shape.strides()) };
-        Ok(Self::from_shape(IxDyn(shape.dims()).strides(strides), elements)
+        let view = ArrayViewD::from_shape(IxDyn(shape.dims()).strides(strides), elements);
+        view.expect("the elements fill the shape").into_dimensionality().map_err(|_| {
+            LiteralError::WrongRank { shape: literal.shape().clone(), wanted: D::NDIM.unwrap_or(0) }
+        })
+    }
+}
+
+/// Copies the elements.
+impl<T: NativeType, D: Dimension> TryFrom<&Literal> for Array<T, D> {
+    type Error = LiteralError;
+
+    fn try_from(literal: &Literal) -> Result<Self, LiteralError> {
+        let view = ArrayView::<T, D>::try_from(literal)?;
+        let mut strides = view.raw_dim();
+        view.strides().iter().enumerate().for_each(|(d, &stride)| strides[d] = stride as usize);
+        let elements = collect(literal.as_slice()?.iter().copied())?;
+        Ok(Self::from_shape_vec(view.raw_dim().strides(strides), elements)
             .expect("the elements fill the shape"))
     }
 }
 
 /// Copies the elements.
-impl<T: NativeType> TryFrom<&Literal> for ArrayD<T> {
+impl<T: NativeType, D: Dimension> TryFrom<Literal> for Array<T, D> {
     type Error = LiteralError;
 
-    fn try_from(literal: &Literal) -> Result<Self, LiteralError> {
-        let view = ArrayViewD::<T>::try_from(literal)?;
-        let strides: Vec<_> = view.strides().iter().map(|&stride| stride as usize).collect();
-        let elements = collect(literal.as_slice()?.iter().copied())?;
-        Ok(Self::from_shape_vec(view.raw_dim().strides(IxDyn(&strides)), elements)
-            .expect("the elements fill the shape"))
+    fn try_from(literal: Literal) -> Result<Self, LiteralError> {
+        (&literal).try_into()
+    }
+}
+
+/// Copies the elements, whatever their strides.
+impl<T: NativeType, D: Dimension> TryFrom<&Array<T, D>> for Literal {
+    type Error = LiteralError;
+
+    fn try_from(array: &Array<T, D>) -> Result<Self, LiteralError> {
+        array.view().try_into()
     }
 }
 
@@ -74,6 +95,10 @@ mod tests {
         );
         let by_columns =
             Literal::try_from(array.clone()).unwrap().with_layout(Layout::column_major(2)).unwrap();
-        assert_eq!(ArrayD::<i32>::try_from(&by_columns).unwrap(), array.into_dyn());
+        assert_eq!(ndarray::Array2::<i32>::try_from(by_columns.clone()).unwrap(), array);
+        assert_eq!(Literal::try_from(&array).unwrap().dims(), [2, 3]);
+        let error = ndarray::ArrayView1::<i32>::try_from(&by_columns).unwrap_err();
+        assert!(error.to_string().ends_with("as an array of 1 dimensions"), "{error}");
+        assert_eq!(ndarray::ArrayD::<i32>::try_from(&by_columns).unwrap(), array.into_dyn());
     }
 }
