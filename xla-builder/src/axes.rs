@@ -32,18 +32,24 @@ impl Value<'_> {
     }
 
     /// The mean over `axes`, which are removed. Floats narrower than `f32` are summed and divided
-    /// in `f32`.
+    /// in `f32`. The mean of integers is rounded towards zero, and never overflows.
     #[track_caller]
     pub fn reduce_mean(self, axes: &[isize]) -> Self {
         let (ty, mut count) = (self.element_type(), 1.0);
         for &axis in axes {
             count *= self.size(axis) as f64;
         }
-        if ty.is_float() && ty.bit_width() < 32 {
-            self.convert(ElementType::F32).reduce_mean(axes).convert(ty)
-        } else {
-            self.reduce_sum(axes) / count
+        if !ty.is_integer() {
+            return (self.widened().reduce_sum(axes) / count).narrowed_like(self);
         }
+        let x = self.convert(if ty.is_signed() { ElementType::S64 } else { ElementType::U64 });
+        if ty.bit_width() < 64 {
+            return (x.reduce_sum(axes) / count).convert(ty);
+        }
+        let rests = (x % count).reduce_sum(axes);
+        let (whole, rest) = ((x / count).reduce_sum(axes) + rests / count, rests % count);
+        // A rest of the other sign leaves the mean just short of `whole`.
+        (whole.sign() + rest.sign()).eq(0).select(whole - whole.sign(), whole)
     }
 
     /// The `s32` index of the first maximum along `axis`, which is removed. NaN counts as the
@@ -64,22 +70,24 @@ impl Value<'_> {
     #[track_caller]
     pub fn softmax(self, axis: isize) -> Self {
         let weights = self.below_maximum(axis).exp();
-        weights / weights.reduce_sum(&[axis]).expand_dims(axis)
+        (weights / weights.reduce_sum(&[axis]).expand_dims(axis)).narrowed_like(self)
     }
 
     /// The logarithm of [`softmax`](Self::softmax), with no underflow.
     #[track_caller]
     pub fn log_softmax(self, axis: isize) -> Self {
         let shifted = self.below_maximum(axis);
-        shifted - shifted.exp().reduce_sum(&[axis]).log().expand_dims(axis)
+        (shifted - shifted.exp().reduce_sum(&[axis]).log().expand_dims(axis)).narrowed_like(self)
     }
 
     /// Gives `axis` a mean of 0 and a variance of 1: layer normalisation before its scale and
     /// offset.
     #[track_caller]
     pub fn standardize(self, axis: isize, epsilon: f64) -> Self {
-        let centred = self - self.reduce_mean(&[axis]).expand_dims(axis);
-        centred * ((centred * centred).reduce_mean(&[axis]) + epsilon).rsqrt().expand_dims(axis)
+        let x = self.widened();
+        let centred = x - x.reduce_mean(&[axis]).expand_dims(axis);
+        let scale = ((centred * centred).reduce_mean(&[axis]) + epsilon).rsqrt();
+        (centred * scale.expand_dims(axis)).narrowed_like(self)
     }
 
     /// The running sum along `axis`, each element included.
@@ -109,7 +117,9 @@ impl Value<'_> {
 
     #[track_caller]
     fn below_maximum(self, axis: isize) -> Self {
-        self - self.reduce_max(&[axis]).expand_dims(axis)
+        // The shift cancels, so its gradient would only be work.
+        let x = self.widened();
+        x - x.stop_gradient().reduce_max(&[axis]).expand_dims(axis)
     }
 
     #[track_caller]

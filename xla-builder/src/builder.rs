@@ -276,6 +276,10 @@ impl XlaBuilder {
 }
 
 impl State {
+    pub fn has_failed(&self) -> bool {
+        self.error.is_some()
+    }
+
     fn emitter(&mut self, location: &'static Location<'static>) -> (Emitter<'_>, u32) {
         let source = || {
             Arc::new(Source {

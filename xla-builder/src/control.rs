@@ -27,7 +27,7 @@ impl Value<'_> {
     }
 
     #[track_caller]
-    fn elements(self, count: usize) -> Vec<Self> {
+    pub(crate) fn elements(self, count: usize) -> Vec<Self> {
         let mut elements = Vec::with_capacity(count);
         for index in 0..count {
             elements.push(self.get_tuple_element(index));

@@ -131,6 +131,32 @@ impl Value<'_> {
         self.gather(indices, gather)
     }
 
+    /// For each of `indices`, the element at that index along `axis` and at the same place along the other axes, where
+    /// the two have the same sizes or `indices` has 1. Indices are clamped.
+    #[track_caller]
+    pub fn take_along_axis(self, axis: isize, indices: Self) -> Self {
+        let (dimension, rank, mut sizes) = (self.dimension(axis), self.rank(), self.dims());
+        if rank == 0 || indices.rank() != rank {
+            return self.builder.fail(format!(
+                "take_along_axis: {} and {} differ in rank",
+                self.shape(),
+                indices.shape()
+            ));
+        }
+        sizes[dimension] = indices.dims()[dimension];
+        let others: Dims = (0..rank).filter(|&other| other != dimension).collect();
+        let gather = Gather {
+            collapsed_slice_dims: Dims::from_elem(dimension, 1),
+            start_index_map: Dims::from_elem(dimension, 1),
+            operand_batching_dims: others.clone(),
+            start_indices_batching_dims: others,
+            index_vector_dim: rank,
+            slice_sizes: self.dims().iter().map(|&size| size.min(1)).collect(),
+            ..Gather::default()
+        };
+        self.gather(indices.broadcast_to(&sizes), gather)
+    }
+
     /// For integer indices, a new last dimension of `classes` entries that is 1 at each index and 0
     /// elsewhere.
     #[track_caller]

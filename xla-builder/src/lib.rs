@@ -29,6 +29,7 @@
 //!
 //! Invariant: a module that `build` returns passes the verifier.
 
+mod activations;
 mod axes;
 mod builder;
 mod control;
@@ -36,6 +37,7 @@ mod devices;
 mod donation;
 mod effects;
 mod elementwise;
+mod gradients;
 mod indexing;
 mod linear_algebra;
 mod movement;

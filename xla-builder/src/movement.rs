@@ -43,6 +43,25 @@ impl<'b> Value<'b> {
         self.apply(Op::Reshape(sizes.into()))
     }
 
+    /// As [`reshape`](Self::reshape), where one size may be -1, for whatever is left: `x.reshape_inferring(&[8, -1])`.
+    #[track_caller]
+    pub fn reshape_inferring(self, sizes: &[isize]) -> Self {
+        let given = sizes.iter().filter(|&&size| size != -1);
+        let product =
+            given.clone().try_fold(1usize, |all, &size| all.checked_mul(size.try_into().ok()?));
+        let count = self.array().element_count();
+        let rest = match (sizes.len() - given.count(), product) {
+            (0, Some(_)) => 0,
+            (1, Some(product)) if count.checked_rem(product) == Some(0) => count / product,
+            _ => {
+                return self
+                    .builder
+                    .fail(format!("reshape: {} does not divide into {sizes:?}", self.shape()));
+            }
+        };
+        self.reshape(&sizes.iter().map(|&size| size.try_into().unwrap_or(rest)).collect::<Dims>())
+    }
+
     /// Reshapes, taking the elements with `dimensions` going from the slowest varying to the
     /// fastest.
     #[track_caller]

@@ -35,7 +35,8 @@ impl<'b> Value<'b> {
         self.array().element_type()
     }
 
-    /// The dimensions of an array.
+    /// The dimensions of an array. After a mistake they are eight ones, so that indexing them does not panic before
+    /// [`build`](XlaBuilder::build) can report it.
     pub fn dims(self) -> Dims {
         self.array().dims().into()
     }
@@ -85,7 +86,12 @@ impl<'b> Value<'b> {
 
     /// The op that is given a tuple reports it, so a stand-in is enough here.
     pub(crate) fn array(self) -> ArrayShape {
-        self.shape().as_array().cloned().unwrap_or(ArrayShape::scalar(ElementType::F32))
+        match self.node.and_then(|node| self.builder.shape_of(node)) {
+            Some(shape) => {
+                shape.as_array().cloned().unwrap_or(ArrayShape::scalar(ElementType::F32))
+            }
+            None => ArrayShape::new(ElementType::F32, &[1; 8]).expect("it is small"),
+        }
     }
 
     #[track_caller]
@@ -144,7 +150,7 @@ impl<'b, T: NativeType> Operand<'b> for T {
     }
 }
 
-/// What a closure may take or give: one [`Value`], or an array or `Vec` of them.
+/// What a closure may take or give: one [`Value`], or an array, tuple or `Vec` of them.
 pub trait Values<'b>: Sized {
     /// The values, in order.
     fn into_values(self) -> Vec<Value<'b>>;
@@ -182,3 +188,22 @@ impl<'b> Values<'b> for Vec<Value<'b>> {
         values
     }
 }
+
+macro_rules! tuples_of_values {
+    ($(($($name:ident)*))*) => {$(
+        impl<'b> Values<'b> for ($(tuples_of_values!(@value 'b $name),)*) {
+            fn into_values(self) -> Vec<Value<'b>> {
+                let ($($name,)*) = self;
+                vec![$($name),*]
+            }
+
+            fn from_values(values: Vec<Value<'b>>) -> Self {
+                let [$($name),*] = Values::from_values(values);
+                ($($name,)*)
+            }
+        }
+    )*};
+    (@value $lifetime:lifetime $name:ident) => { Value<$lifetime> };
+}
+
+tuples_of_values!((a b) (a b c) (a b c d) (a b c d e) (a b c d e f));

@@ -159,3 +159,67 @@ fn donated_parameters_pair_with_results_of_their_shape_in_order() {
     assert_eq!(error(|b| b.zeros(F32, &[4]).donated()), "only a parameter can be donated");
     assert!(error(|b| b.parameter("x", F32, &[4]).donated().argmax(0)).contains("no f32[4] of"));
 }
+
+fn evaluated(body: impl for<'b> FnOnce(&'b XlaBuilder) -> Value<'b>) -> Literal {
+    let b = XlaBuilder::new("f");
+    xla_eval::evaluate(&b.build(body(&b)).unwrap(), &[]).unwrap()
+}
+
+#[test]
+fn means_and_normalisations_do_not_overflow_their_type() {
+    let halves = |values: &[f32]| Literal::vector(values).convert(F16).unwrap();
+    let standard = evaluated(|b| b.constant(halves(&[-400.0, 0.0, 400.0])).standardize(0, 0.0));
+    assert_eq!(standard, halves(&[-1.5f32.sqrt(), 0.0, 1.5f32.sqrt()]));
+    let even = evaluated(|b| b.zeros(F16, &[1 << 17]).softmax(0).slice_axis(0, 0..1));
+    assert_eq!(even, halves(&[0.5f32.powi(17)]));
+    assert_eq!(evaluated(|b| b.full(U8, &[300], 200).reduce_mean(&[0])), Literal::scalar(200u8));
+    for values in [
+        [i64::MAX, i64::MAX, i64::MAX - 1],
+        [i64::MIN, i64::MIN, 7],
+        [9, -1, -1],
+        [-9, 1, 1],
+        [1, 1, -1],
+    ] {
+        let mean = values.iter().map(|&x| i128::from(x)).sum::<i128>() / 3;
+        assert_eq!(
+            evaluated(|b| b.constant(Literal::vector(&values)).reduce_mean(&[0])),
+            Literal::scalar(mean as i64)
+        );
+    }
+}
+
+#[test]
+fn dimensions_can_be_indexed_after_a_mistake() {
+    let b = XlaBuilder::new("f");
+    let x = b.parameter("x", F32, &[2, 3]);
+    let y = x.matmul(x);
+    let y = y.reshape(&[y.dims()[1], y.dims()[y.rank() - 1]]).softmax(-1).take_along_axis(1, x);
+    assert!(b.build(y).unwrap_err().message.contains("f32[2,3]"));
+}
+
+#[test]
+fn activations_inferred_sizes_and_picking_along_an_axis() {
+    let x = Literal::matrix(&[[-1.0f64, 0.0, 2.0], [3.0, 4.0, 5.0]]);
+    let picked = evaluated(|b| {
+        b.constant(x.clone())
+            .relu()
+            .take_along_axis(-1, b.constant(Literal::matrix(&[[0, 9], [2, 1]])))
+    });
+    assert_eq!(picked, Literal::matrix(&[[0.0, 2.0], [5.0, 4.0]]));
+    assert_eq!(
+        evaluated(|b| b.constant(x.clone()).reshape_inferring(&[-1, 1, 2])).dims(),
+        [3, 1, 2]
+    );
+    let b = XlaBuilder::new("f");
+    let error = b.build(b.constant(x).reshape_inferring(&[4, -1])).unwrap_err();
+    assert!(error.message.contains("does not divide into [4, -1]"), "{error}");
+    let at_one = evaluated(|b| {
+        let one = b.constant(1.0);
+        b.stack(&[one.gelu(), one.gelu_tanh(), one.silu()], 0)
+    });
+    for (found, expected) in
+        at_one.to_vec::<f64>().unwrap().iter().zip([0.841_344_746, 0.841_191_991, 0.731_058_579])
+    {
+        assert!((found - expected).abs() < 1e-9, "{found}");
+    }
+}

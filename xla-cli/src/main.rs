@@ -5,6 +5,7 @@ mod bench;
 mod check;
 mod compiler;
 mod devices;
+mod grad;
 mod graph;
 mod inputs;
 #[cfg(unix)]
@@ -45,6 +46,7 @@ Examples:
   mpiexec -n 2 xla run sharded.mlir --devices 4
   xla bench model.hlo --input inputs.npz
   xla opt model.hlo --stage asm
+  xla grad loss.hlo --wrt 0,1 -o step.hlo
   xla graph model.hlo --stage fused -o model.svg
   xla serve --port=1685
 
@@ -60,6 +62,8 @@ enum Command {
     Bench(bench::Args),
     /// Show a program after some passes, or at a later stage of the compiler
     Opt(opt::Args),
+    /// Write the program that gives a result and its gradients
+    Grad(grad::Args),
     /// Draw a program, before or after fusion, as SVG or DOT
     Graph(graph::Args),
     /// Serve XLA's gRPC protocol
@@ -80,6 +84,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(&args, &compiler),
         Command::Bench(args) => bench::main(&args, &compiler),
         Command::Opt(args) => opt::main(&args, &compiler),
+        Command::Grad(args) => grad::main(&args),
         Command::Graph(args) => graph::main(&args, &compiler),
         Command::Serve(args) => serve::main(&args, &compiler),
         Command::Completions { shell } => {

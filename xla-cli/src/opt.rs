@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use xla_hlo::interchange::with_stand_ins;
 use xla_service::{Client, CompileOptions, Module, Stage};
 
 use crate::compiler::CompilerArgs;
 use crate::report::WrongUsage;
-use crate::{devices, inputs, outputs, program};
+use crate::{devices, outputs, program};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -48,14 +47,7 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     let Some(path) = args.program.as_ref().filter(|_| !args.list_passes) else {
         return outputs::emit(output, (names.join("\n") + "\n").as_bytes());
     };
-    let format = output.map(inputs::extension).unwrap_or_default();
-    let as_proto = format == "pb";
-    ensure!(
-        !matches!(&*format, "mlir" | "mlirbc"),
-        WrongUsage(
-            "StableHLO is only read; write HLO text (.hlo) or an HloModuleProto (.pb)".into()
-        )
-    );
+    let as_proto = program::is_saved_as_proto(output)?;
     let module = devices::for_each_device(program::load(path)?, compiler)?;
     if args.stage != Stage::Hlo {
         ensure!(
@@ -64,11 +56,7 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
         );
         return outputs::emit(output, stage_text(&client, &module, args.stage)?.as_bytes());
     }
-    let module = with_stand_ins(&optimized(&client, &module, args.passes.as_deref())?);
-    outputs::emit(
-        output,
-        &if as_proto { xla_proto::encode_module(&module) } else { module.to_string().into_bytes() },
-    )
+    program::save(&optimized(&client, &module, args.passes.as_deref())?, output)
 }
 
 /// The module after the given passes, or else after all the shared ones.

@@ -1,11 +1,14 @@
-//! Reading a program, in whichever form it comes.
+//! Reading a program, in whichever form it comes, and writing one.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use xla_hlo::Module;
+use xla_hlo::interchange::with_stand_ins;
 
-use crate::inputs::{Format, read_whole};
+use crate::inputs::{Format, extension, read_whole};
+use crate::outputs;
+use crate::report::WrongUsage;
 
 /// A program's bytes, and what to call it in a message.
 pub struct Source {
@@ -29,6 +32,26 @@ impl Source {
 
 pub fn load(path: &Path) -> Result<Module> {
     Source::read(path)?.parse()
+}
+
+/// Writes HLO text, or a proto, that XLA can run too. With no path it goes to standard output.
+pub fn save(module: &Module, path: Option<&Path>) -> Result<()> {
+    let module = with_stand_ins(module);
+    match is_saved_as_proto(path)? {
+        true => outputs::emit(path, &xla_proto::encode_module(&module)),
+        false => outputs::emit(path, module.to_string().as_bytes()),
+    }
+}
+
+pub fn is_saved_as_proto(path: Option<&Path>) -> Result<bool> {
+    let format = path.map(extension).unwrap_or_default();
+    ensure!(
+        !matches!(&*format, "mlir" | "mlirbc"),
+        WrongUsage(
+            "StableHLO is only read; write HLO text (.hlo) or an HloModuleProto (.pb)".into()
+        )
+    );
+    Ok(format == "pb")
 }
 
 fn parse(bytes: &[u8]) -> Result<Module> {

@@ -10,6 +10,7 @@ const ORDER: &[&str] = &[
     "xla-shape",
     "xla-literal",
     "xla-hlo",
+    "xla-grad",
     "xla-builder",
     "xla-eval",
     "xla-spmd",

@@ -22,6 +22,7 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
   lint [--python]     rustfmt, clippy, rustdoc and the direction of dependencies; ruff and mypy
   semver              Check the libraries' interfaces against the last release
   conformance [ARGS]  Compare results with XLA:CPU's; ARGS go to xla-tests/conformance/check.py
+  gradients [GROUPS]  Compare `xla grad` with `jax.grad` on the conformance programs
   bench [ARGS]        Time the workloads beside XLA:CPU; ARGS go to xla-tests/bench/compare.py
   jax-plugin [ARGS]   Test the JAX plugin on the oldest JAX and the newest; ARGS go to pytest
   jax-tests DIR [FILES]
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
         ["lint", rest @ ..] => lint_rust(rest),
         ["semver"] => semver::check(),
         ["conformance", rest @ ..] => conformance(rest),
+        ["gradients", rest @ ..] => gradients(rest),
         ["bench", rest @ ..] => bench(rest),
         ["jax-plugin", rest @ ..] => jax::test_plugin(rest),
         ["jax-tests", rest @ ..] => jax::run_upstream_tests(rest),
@@ -116,6 +118,12 @@ fn conformance(arguments: &[&str]) -> Result<()> {
         check.arg("--cases").arg(cases);
     }
     run_on_xla(check, arguments)
+}
+
+fn gradients(arguments: &[&str]) -> Result<()> {
+    let mut compare = Command::new(python::with(python::JAX)?);
+    compare.arg(root().join("xla-tests/conformance/gradients.py")).args(arguments);
+    run_on_xla(compare, arguments)
 }
 
 fn bench(arguments: &[&str]) -> Result<()> {

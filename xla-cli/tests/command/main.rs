@@ -209,6 +209,23 @@ fn opt_runs_the_passes_asked_for_and_shows_each_stage() {
 }
 
 #[test]
+fn grad_writes_a_program_with_the_same_parameters() {
+    let desk = Desk::new();
+    let product = "x.1 = f32[2] parameter(0)\n w.2 = f32[2] parameter(1)\n n = s32[] constant(0)
+        y = f32[] dot(x.1, w.2), lhs_contracting_dims={0}, rhs_contracting_dims={0}\n ROOT t = tuple(y, n)";
+    desk.write("f.hlo", product);
+    let [x, w] = [[1.0f32, 2.0], [3.0, 4.0]].map(|values| Literal::vector(&values));
+    desk.save_npz("named.npz", [("w", &w), ("x", &x)]);
+    for name in ["g.hlo", "g.pb"] {
+        desk.ok(&format!("grad f.hlo --wrt w,0 -o {name}"));
+        desk.ok(&format!("run {name} -i named.npz -o y.npz"));
+        assert_eq!(desk.load_npz("y.npz"), [Literal::scalar(11.0f32), x.clone(), w.clone()]);
+    }
+    desk.fails("grad f.hlo --wrt bias", 1, "no parameter is named `bias`");
+    desk.fails("grad axpy.hlo --wrt 0", 1, "must be a float scalar");
+}
+
+#[test]
 fn xla_flags_warn_and_dump() {
     let desk = Desk::new();
     let output = desk

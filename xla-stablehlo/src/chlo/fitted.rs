@@ -36,6 +36,8 @@ pub(super) fn erf_inv(y: Value<'_>) -> Value<'_> {
     let size = y.abs();
     let radius =
         (-size.lt(0.5).select((-y * y).log1p(), ((1.0 - size) * (1.0 + size)).log())).sqrt();
+    // The same number, with a slope at 0.
+    let radius = size.lt(1e-10).select(size, radius);
     // Dividing by a line that grows as the ratio does keeps the fitted function near 1.
     let ratio = approximate(radius * (2.0 / largest) - 1.0, |t| {
         let radius = (t + 1.0) / 2.0 * largest;

@@ -36,6 +36,9 @@ struct Options {
     /// Give each program random shardings, and run it on 2 to 6 devices.
     #[arg(long)]
     shardings: bool,
+    /// Check first and second derivatives against finite differences, on programs in f64.
+    #[arg(long, conflicts_with = "shardings")]
+    gradients: bool,
     /// Print one case, named as in a report, and run it in this process.
     #[arg(long)]
     case: Option<Case>,
@@ -56,7 +59,11 @@ fn main() -> Result<ExitCode> {
         Backend::Cpu => xla_backend_cpu::client_with(device),
         Backend::Interpreter => Client::new(Interpreter::new(device)),
     };
-    let fuzzer = if options.shardings { Fuzzer::sharding(connect) } else { Fuzzer::new(connect) };
+    let fuzzer = match (options.shardings, options.gradients) {
+        (true, _) => Fuzzer::sharding(connect),
+        (_, true) => Fuzzer::gradients(connect),
+        _ => Fuzzer::new(connect),
+    };
     let end = options.seed.saturating_add(options.programs);
     let passed = match &options.case {
         Some(case) => {
@@ -96,6 +103,7 @@ fn supervise(fuzzer: &Fuzzer, options: &Options, end: u64) -> Result<bool> {
         command
             .args(["--backend", backend.get_name()])
             .args(options.shardings.then_some("--shardings"))
+            .args(options.gradients.then_some("--gradients"))
             .stdout(Stdio::piped())
             .stderr(Stdio::null());
         command

@@ -14,6 +14,7 @@
 mod case;
 mod cluster;
 mod generate;
+mod gradients;
 mod random;
 mod shardings;
 #[cfg(test)]
@@ -43,7 +44,14 @@ pub struct Fuzzer {
     clients: [Client; 3],
     /// Changes each program on its way to the backend, so that a test can see the fuzzer notice.
     sabotage: Option<fn(&Module) -> Module>,
-    shards: bool,
+    mode: Mode,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Plain,
+    Shardings,
+    Gradients,
 }
 
 /// A program, and how to run it.
@@ -65,16 +73,21 @@ impl Fuzzer {
         Self {
             clients: THREAD_COUNTS.map(|threads| connect(&options(threads))),
             sabotage: None,
-            shards: false,
+            mode: Mode::Plain,
         }
     }
 
     /// The same, but it gives each program random shardings, on 2 to 6 devices.
     pub fn sharding(connect: impl Fn(&DeviceOptions) -> Client) -> Self {
         Self {
-            shards: true,
+            mode: Mode::Shardings,
             ..Self::new(|options| connect(&options.clone().with_devices(MOST_DEVICES)))
         }
+    }
+
+    /// The same, but it checks the first and second derivatives of programs in `f64` against finite differences.
+    pub fn gradients(connect: impl Fn(&DeviceOptions) -> Client) -> Self {
+        Self { mode: Mode::Gradients, ..Self::new(connect) }
     }
 
     /// Runs one case. The error describes a mismatch, a failure or a panic.
@@ -134,9 +147,9 @@ impl Fuzzer {
         let client = if features.allows(random.next()) { client } else { 0 };
         let subnormals = random.pick(&["direct", "watch", "watch", "detour"]);
         let subnormals = if features.allows(random.next()) { subnormals } else { "direct" };
-        let program = generate(random, &mut features);
-        let sharded =
-            self.shards.then(|| with_shardings(&program.module, Random::new(salt), &mut features));
+        let program = generate(random, &mut features, self.mode == Mode::Gradients);
+        let sharded = (self.mode == Mode::Shardings)
+            .then(|| with_shardings(&program.module, Random::new(salt), &mut features));
         Trial { program, sharded, disabled_passes, client, subnormals, features }
     }
 
@@ -150,6 +163,9 @@ impl Fuzzer {
         debug.verify_passes = true;
         debug.backend_extra_options.insert("subnormals".into(), trial.subnormals.into());
         let options = CompileOptions::default().with_debug_options(debug);
+        if self.mode == Mode::Gradients {
+            return gradients::check(client, &options, &trial.program).map(drop);
+        }
         if let Some(sharded) = &trial.sharded {
             let sabotaged = self.sabotage.map(|sabotage| sabotage(sharded));
             return run_sharded(

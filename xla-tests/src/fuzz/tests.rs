@@ -27,6 +27,17 @@ fn shardings_change_no_result_and_a_planted_bug_is_seen_through_them() {
 }
 
 #[test]
+fn derivatives_match_differences_and_most_can_be_compared() {
+    let (fuzzer, mut orders) = (Fuzzer::gradients(xla_backend_cpu::client_with), [0; 3]);
+    for case in (0..500).map(Case::new) {
+        let program = fuzzer.trial(&case).program;
+        let compared = gradients::check(&fuzzer.clients[0], &CompileOptions::default(), &program);
+        orders[compared.unwrap_or_else(|error| panic!("{error}\n{}", fuzzer.describe(&case)))] += 1;
+    }
+    assert!(orders[2] >= 350, "{orders:?}");
+}
+
+#[test]
 fn programs_reach_every_kind_of_op_and_survive_the_text_format() {
     let fuzzer = Fuzzer::new(|_| Client::interpreter());
     let mut seen = BTreeSet::new();

@@ -10,6 +10,7 @@ mod devices;
 mod expanded;
 mod float_mode;
 mod fma;
+mod gradients;
 mod other_device;
 #[cfg(target_os = "linux")]
 mod out_of_memory;

@@ -114,7 +114,14 @@ pub(super) fn select(g: &mut Generator<'_>) -> Option<InstrId> {
 
 pub(super) fn clamp(g: &mut Generator<'_>) -> Option<InstrId> {
     let x = g.any(0)?;
-    let (low, high) = (same_or_scalar(g, g.type_of(x), x)?, same_or_scalar(g, g.type_of(x), x)?);
+    let (mut low, mut high) =
+        (same_or_scalar(g, g.type_of(x), x)?, same_or_scalar(g, g.type_of(x), x)?);
+    // On a bound the gradient is 0, as JAX's is, even if the two move together. New bounds make no ties.
+    if g.shared.is_smooth {
+        for bound in [&mut low, &mut high] {
+            *bound = g.fresh(g.type_of(x), &g.dims(*bound), |_, _| 1.into())?;
+        }
+    }
     g.add(Op::Clamp, &[low, x, high])
 }
 

@@ -74,6 +74,8 @@ struct Shared<'a> {
     most_elements: usize,
     /// Most arrays have this type, so that ops can be chained and fused.
     usual_type: ElementType,
+    /// Whether floats are 64 bits wide and change continuously, so that differences show their slopes.
+    is_smooth: bool,
 }
 
 /// Builds one computation.
@@ -89,7 +91,7 @@ struct Generator<'a> {
     nesting: usize,
 }
 
-pub(super) fn generate(mut random: Random, features: &mut Features) -> Program {
+pub(super) fn generate(mut random: Random, features: &mut Features, is_smooth: bool) -> Program {
     let program = Program {
         module: Module::new("fuzz"),
         arguments: vec![],
@@ -101,9 +103,13 @@ pub(super) fn generate(mut random: Random, features: &mut Features) -> Program {
         if random.below(200) == 0 { 1 << 17 } else { random.pick(&[64, 256, 256, 1024, 4096]) };
     let usual_type =
         if random.percent(40) { ElementType::F32 } else { operands::any_type(&mut random) };
+    let (most_elements, usual_type) = match is_smooth {
+        true => (64, if random.percent(80) { ElementType::F64 } else { ElementType::C128 }),
+        false => (most_elements, usual_type),
+    };
     let steps = 1 + random.below(if most_elements > 4096 { 5 } else { 20 });
     let mut g = Generator {
-        shared: Shared { program, features, most_elements, usual_type },
+        shared: Shared { program, features, most_elements, usual_type, is_smooth },
         computation: Computation::new("main"),
         values: Vec::new(),
         summable: Vec::new(),
@@ -161,6 +167,10 @@ impl Generator<'_> {
         let shape = xla_hlo::infer(&self.shared.program.module, &op, &shapes).ok()?;
         let is_small = |array: &&ArrayShape| bulk(array.dims()) <= 2 * self.shared.most_elements;
         shape.arrays().iter().all(is_small).then_some(())?;
+        let rounds = matches!(op, Op::ReducePrecision { .. } | Op::BitcastConvert(_));
+        let has_allowed_types =
+            shape.arrays().iter().all(|array| self.allows(array.element_type()));
+        (has_allowed_types && !(self.shared.is_smooth && rounds)).then_some(())?;
         let only_moves = matches!(
             op,
             Op::Reshape(_)
@@ -174,6 +184,10 @@ impl Generator<'_> {
             .ok()?;
         self.summable.extend((only_moves && self.summable.contains(&operands[0])).then_some(id));
         Some(id)
+    }
+
+    fn allows(&self, ty: ElementType) -> bool {
+        !self.shared.is_smooth || !ty.real_type().is_float() || ty.real_type() == ElementType::F64
     }
 
     fn shape(&self, id: InstrId) -> ArrayShape {

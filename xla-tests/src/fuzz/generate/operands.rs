@@ -151,10 +151,18 @@ impl Generator<'_> {
         value: impl Fn(&mut Random, ElementType) -> Scalar,
     ) -> Option<InstrId> {
         (bulk(dims) <= 2 * self.shared.most_elements).then_some(())?;
+        self.allows(ty).then_some(())?;
         let (shape, tag, kind) =
             (ArrayShape::new(ty, dims).ok()?, self.random.next(), self.random.below(100));
         let mut random = Random::new(tag);
-        let values = std::iter::repeat_with(|| value(&mut random, ty));
+        let is_smooth = self.shared.is_smooth && ty.real_type().is_float();
+        let values = std::iter::repeat_with(|| {
+            if is_smooth {
+                crate::fuzz::gradients::smooth_value(&mut random)
+            } else {
+                value(&mut random, ty)
+            }
+        });
         let literal = Literal::from_scalars(shape.clone(), values).ok()?;
         let id = if self.nesting > 0 || kind < 20 {
             self.add(Op::constant(literal), &[])?
@@ -211,6 +219,7 @@ impl Generator<'_> {
     /// `id` as a `ty` whose sums, and sums of products, are exact in any order.
     pub(super) fn summable(&mut self, id: InstrId, ty: ElementType) -> Option<InstrId> {
         if self.summable.contains(&id)
+            || self.shared.is_smooth
             || !(ty.is_float() || ty.is_complex()) && self.type_of(id) == ty
         {
             return self.convert(id, ty);

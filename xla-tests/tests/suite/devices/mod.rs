@@ -11,7 +11,7 @@ use xla_service::{Client, Cluster, DeviceOptions, Interpreter, Result};
 const ADD: &str =
     "add { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }";
 
-fn cpu(devices: usize) -> Cluster {
+pub(crate) fn cpu(devices: usize) -> Cluster {
     Cluster::new(xla_backend_cpu::client_with(&DeviceOptions::default().with_devices(devices)))
         .unwrap()
 }
@@ -33,7 +33,7 @@ fn run_each(
     (0..module.devices().count()).map(|device| cluster.collect_shard(&result, device)).collect()
 }
 
-fn run_whole(cluster: &Cluster, module: &Module, arguments: &[Literal]) -> Literal {
+pub(crate) fn run_whole(cluster: &Cluster, module: &Module, arguments: &[Literal]) -> Literal {
     let program = cluster.compile(module).unwrap();
     let distribute = |(index, whole)| cluster.distribute(&program, index, whole).unwrap();
     let arguments: Vec<_> = arguments.iter().enumerate().map(distribute).collect();
