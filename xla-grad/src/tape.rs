@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use xla_hlo::{Computation, ComputationId, Instr, MAX_EXPANDED_SIZE, Metadata, Op, Shape, Source};
+use xla_hlo::{
+    BinaryOp, Computation, ComputationId, Instr, MAX_EXPANDED_SIZE, Metadata, Op, Shape, Source,
+};
 
 use crate::marks::{self, Mark};
 use crate::masked::Masked;
@@ -218,7 +220,8 @@ impl<'a> Tape<'a> {
         let is_stopped = matches!(step.op, Op::Call(callee)
             if Mark::of(&self.sheet.book.computation(callee)) == Some(Mark::StopGradient));
         let is_active = !is_stopped && step.operands.iter().any(Value::is_active);
-        let has_bits = !is_stopped && step.operands.iter().any(|value| value.is_bits);
+        let has_bits =
+            !is_stopped && step.operands.iter().any(|value| value.is_bits) && !truncates(&step);
         let is_bitcast = matches!(step.op, Op::BitcastConvert(_));
         for term in step.written.leaves() {
             let mut result = self.input(term, is_active || (is_bitcast && has_bits));
@@ -293,6 +296,16 @@ fn step_back<'a>(step: &Step<'a>, seeds: &[Option<Masked<'a>>]) -> Result<Vec<Op
     let masked =
         |gradient: Gradient<'a>| Some(Masked { term: gradient?, conditions: conditions.to_vec() });
     Ok(rules::backward(step, &seeds)?.into_iter().map(masked).collect())
+}
+
+/// Whether it clears the lowest bits, as when a float is split in two. That makes steps, as `floor` does.
+fn truncates(step: &Step<'_>) -> bool {
+    let is_even = |value: &Value<'_>| {
+        let (op, operands) = value.term.parts();
+        let source = if let Op::Broadcast { .. } = op { operands[0].parts().0 } else { op };
+        matches!(source, Op::Constant(mask) if mask.as_splat().and_then(|mask| mask.as_integer()).is_some_and(|mask| mask % 2 == 0))
+    };
+    step.op == Op::Binary(BinaryOp::And) && step.operands.iter().any(is_even)
 }
 
 fn is_marked(callee: &Computation) -> bool {

@@ -1,12 +1,14 @@
 """Compares `xla grad` with `jax.grad`, on a weighted sum of the results of each conformance program."""
 
 import argparse
+import itertools
 import re
 import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -20,6 +22,33 @@ from corpus.groups import GROUPS
 TOLERANCES = {"float64": 1e-8, "float32": 1e-3, "float16": 3e-2, "bfloat16": 1e-1}
 # JAX gives zero for a float made of another's bits. The HLO of `igamma` loops until it converges.
 REFUSED = re.compile(r"(b?f\d+_to_same_or_narrower|igamma_f32)")
+
+
+def beyond_the_corpus() -> Iterator[JaxCase]:
+    """What the corpus leaves out: LAPACK calls, and functions with their own rules, at their kinks."""
+    rng = np.random.default_rng(2)
+    a, b = rng.normal(size=(2, 2, 5, 5))
+    for kind, x in ("real", a), ("complex", a + 1j * b):
+        for upper in False, True:
+
+            def factor(x: jax.Array, upper: bool = upper) -> jax.Array:
+                return jnp.linalg.cholesky(x @ x.mT.conj() + jnp.eye(5), upper=upper)
+
+            yield JaxCase(f"cholesky_{kind}_{upper}", factor, [x])
+        for side, lower, transposes, conjugates, unit in itertools.product((False, True), repeat=5):
+            solve = partial(
+                jax.lax.linalg.triangular_solve,
+                left_side=side,
+                lower=lower,
+                transpose_a=transposes,
+                conjugate_a=conjugates,
+                unit_diagonal=unit,
+            )
+            yield JaxCase(f"solve_{kind}_{solve.keywords}", solve, [x + 4 * np.eye(5), x.mT.copy()])
+    for (
+        name
+    ) in "relu softplus log_sigmoid leaky_relu elu selu celu gelu silu hard_tanh softmax logsumexp".split():
+        yield JaxCase(name, getattr(jax.nn, name), [np.arange(-2.0, 3.0)])
 
 
 def is_inexact(x: np.ndarray | jax.Array) -> bool:
@@ -71,11 +100,10 @@ def compare(case: JaxCase, xla: str, folder: Path) -> str:
             expected = [np.asarray(g) for g in jax.jit(jax.grad(objective, wrt))(*inputs)]
         except (NotImplementedError, ValueError, TypeError, jax.errors.JaxRuntimeError):
             return "JAX has no gradient"
-        (folder / "f.mlir").write_text(
-            jax.jit(objective, keep_unused=True).lower(*inputs).as_text(debug_info=True)
-        )
+        exported = jax.export.export(jax.jit(objective, keep_unused=True))(*inputs)
+    (folder / "f.mlirbc").write_bytes(exported.mlir_module_serialized)
     np.savez(folder / "in.npz", *inputs)
-    for words in (f"grad f.mlir --wrt {','.join(map(str, wrt))} -o g.pb", "run g.pb -i in.npz -o out.npz"):
+    for words in (f"grad f.mlirbc --wrt {','.join(map(str, wrt))} -o g.pb", "run g.pb -i in.npz -o out.npz"):
         done = subprocess.run([xla, *words.split()], cwd=folder, capture_output=True, text=True, check=False)
         if "cannot be differentiated" in done.stderr and REFUSED.fullmatch(case.name):
             return "refused by name"
@@ -99,13 +127,14 @@ def compare(case: JaxCase, xla: str, folder: Path) -> str:
 
 
 def main() -> int:
+    groups = {**GROUPS, "beyond": beyond_the_corpus}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--xla", required=True, type=Path)
-    parser.add_argument("groups", nargs="*", default=list(GROUPS), metavar="GROUP")
+    parser.add_argument("groups", nargs="*", default=list(groups), metavar="GROUP")
     arguments, counts = parser.parse_args(), Counter[str]()
     with tempfile.TemporaryDirectory() as folder, np.errstate(all="ignore"):
         for group in arguments.groups:
-            for case in (case for case in GROUPS[group]() if isinstance(case, JaxCase)):
+            for case in (case for case in groups[group]() if isinstance(case, JaxCase)):
                 outcome, _, detail = compare(case, str(arguments.xla.resolve()), Path(folder)).partition(": ")
                 counts[outcome] += 1
                 if detail:

@@ -71,8 +71,11 @@ pub(super) fn binary<'a>(step: &Step<'a>, op: BinaryOp, side: usize, g: Term<'a>
             g * (b * a.with(Power, (b - 1.0).unless(is_flat, 0.0)))
         }
         (Power, _) => g * (a.unless(a.is(Eq, 0.0), 1.0).of(UnaryOp::Log) * y),
-        (Atan2, 0) => g * (b / (a * a + b * b)),
-        (Atan2, _) => -(g * (a / (a * a + b * b))),
+        (Atan2, _) => {
+            let square = a * a + b * b;
+            let slope = (other / square).unless(square.is(Eq, f64::INFINITY), 0.0);
+            g * if side == 0 { slope } else { -slope }
+        }
         (Complex, 0) => g.of(UnaryOp::Real),
         (Complex, _) => -g.of(UnaryOp::Imag),
         (And | Or | Xor | ShiftLeft | ShiftRightArithmetic | ShiftRightLogical, _) => {

@@ -62,9 +62,20 @@ impl Function {
             (Formula::Binary(formula), &[x, y]) => formula(x, y),
             _ => return Err(format!("does not take {} operands", operands.len())),
         };
-        b.build(if working.is_some() { result.convert(ty) } else { result })
-            .map_err(|error| error.message)
+        let built = b.build(if working.is_some() { result.convert(ty) } else { result });
+        Ok(without_sources(&built.map_err(|error| error.message)?))
     }
+}
+
+/// So that profiles and errors give the user's line, which the call has, and not one of ours.
+fn without_sources(module: &Module) -> Module {
+    let mut bare = module.without_computations();
+    for (_, original) in module.iter() {
+        let mut computation = xla_hlo::Computation::clone(original);
+        original.iter().for_each(|(id, _)| computation.metadata_mut(id).source = None);
+        bare.push(computation);
+    }
+    bare
 }
 
 fn atan(x: Value<'_>) -> Value<'_> {

@@ -1,6 +1,6 @@
 //! Derivatives whose values are known. The fuzzer checks each op's against differences.
 
-use xla_builder::ElementType::{F32, F64};
+use xla_builder::ElementType::{F32, F64, S64};
 use xla_builder::{FftKind, Mesh, Op, Transpose, TriangularSolve, Value, XlaBuilder};
 use xla_literal::compare::{Tolerance, near};
 use xla_tests::{Fixture, Literal, Module, parse};
@@ -56,6 +56,11 @@ fn ties_and_kinks_follow_jax() {
     expect_gradient(&[2.0, 0.0, 2.0], |_, x| x.reduce_max(&[0]), &[0.5, 0.0, 0.5]);
     expect_gradient(&[2.0, 0.0, 3.0], |_, x| x.reduce_product(&[0]), &[0.0, 6.0, 0.0]);
     expect_gradient(&[0.0, 2.0], |_, x| x.pow(0), &[0.0, 0.0]);
+    expect_gradient(
+        &[0.1],
+        |_, x| x - (x.bitcast_convert(S64) & -4096).bitcast_convert(F64),
+        &[1.0],
+    );
     // `softplus`, as JAX writes it.
     expect_gradient(&[0.0], |_, x| x.max(0) + (-(x - 0.0).abs()).exp().log1p(), &[0.5]);
 }
@@ -182,10 +187,7 @@ fn what_has_no_derivative_is_named_with_its_line() {
     let (line, error) = (line!(), refusal(|b, x| b.while_loop(x, |x| x.lt(9), |x| x * x)));
     assert!(error.contains(&format!("while at {}:{line} cannot", file!())), "{error}");
     assert!(refusal(|b, x| b.custom_call("mystery", &[x], &x.shape())).contains("`mystery`"));
-    assert!(
-        refusal(|_, x| (x.bitcast_convert(xla_builder::ElementType::S64) + 1).bitcast_convert(F64))
-            .contains("bits")
-    );
+    assert!(refusal(|_, x| (x.bitcast_convert(S64) + 1).bitcast_convert(F64)).contains("bits"));
     assert!(
         refusal(|b, x| b.recompute(|| x * b.rng_normal(b.constant(0.0), 1, &[])))
             .contains("random draw")
