@@ -46,7 +46,7 @@ impl XlaBuilder {
     }
 
     /// Numbers drawn evenly from the scalar `low` up to, but not including, `high`. Every run draws
-    /// the same ones.
+    /// the same ones, unless it is given its own seed. In training, use the keys of `xla-nn`.
     #[track_caller]
     pub fn rng_uniform<'b>(
         &'b self,
@@ -57,7 +57,7 @@ impl XlaBuilder {
         self.rng(RngDistribution::Uniform, [low, high.beside(low)], dims)
     }
 
-    /// Numbers drawn from a normal distribution. Every run draws the same ones.
+    /// Numbers drawn from a normal distribution. They repeat as [`rng_uniform`](Self::rng_uniform)'s do.
     #[track_caller]
     pub fn rng_normal<'b>(
         &'b self,
