@@ -5,6 +5,7 @@ use xla_service::{ArrayShape, DeviceMemory, Error, Literal, Result, ScopedShaped
 
 use crate::abi::{Destination, ForeignArray, HostArray, InSlice, Out};
 use crate::buffer::Buffer;
+use crate::client::Client;
 use crate::device::Device;
 use crate::event::Event;
 use crate::layout::{MemoryLayout, array_shape};
@@ -46,18 +47,18 @@ fn hand_over(
     Ok(())
 }
 
-/// The caller names a memory, or else a device.
+/// The caller may name a memory, or else a device. With neither, it is this process's first device.
 fn destination(
+    client: &Client,
     device: Option<&Device>,
     memory: Option<&'static Memory>,
 ) -> Result<&'static Memory> {
-    let unnamed = || Err(Error::invalid_argument("an array needs a device or a memory"));
-    memory.map(Ok).or(device.map(|device| device.memory(Kind::default()))).unwrap_or_else(unnamed)
+    memory.map_or_else(|| device.unwrap_or(client.local_devices()[0]).memory(Kind::default()), Ok)
 }
 
 #[repr(C)]
 pub(crate) struct FromHost<'a> {
-    client: &'a (),
+    client: &'a Client,
     array: HostArray,
     /// Every kind allows a copy.
     semantics: i32,
@@ -69,7 +70,7 @@ pub(crate) struct FromHost<'a> {
 }
 
 pub(crate) fn from_host(arguments: &mut FromHost<'_>) -> Result<()> {
-    let place = destination(arguments.device, arguments.memory)?;
+    let place = destination(arguments.client, arguments.device, arguments.memory)?;
     let FromHost { array, device_layout, .. } = &*arguments;
     let shape = array_shape(array.element_type, array.dims.get(), *device_layout)?;
     let ty = shape.element_type();
@@ -99,7 +100,7 @@ pub(crate) fn from_host(arguments: &mut FromHost<'_>) -> Result<()> {
 
 #[repr(C)]
 pub(crate) struct Borrow<'a> {
-    client: &'a (),
+    client: &'a Client,
     array: ForeignArray<'a>,
     stream: usize,
     buffer: Out<Box<Buffer>>,
@@ -108,7 +109,7 @@ pub(crate) struct Borrow<'a> {
 
 /// JAX has no way round a refusal, so an array that cannot be shared is copied.
 pub(crate) fn borrow(arguments: &mut Borrow<'_>) -> Result<()> {
-    let place = destination(arguments.array.device, arguments.memory)?;
+    let place = destination(arguments.client, arguments.array.device, arguments.memory)?;
     let (shape, loan) = arguments.array.borrow()?;
     let alignment = shape.element_type().real_type().byte_size();
     let data = if shape.is_row_major() && loan.as_ref().as_ptr().addr().is_multiple_of(alignment) {
@@ -124,7 +125,7 @@ pub(crate) fn borrow(arguments: &mut Borrow<'_>) -> Result<()> {
 
 #[repr(C)]
 pub(crate) struct Zeros<'a> {
-    client: &'a (),
+    client: &'a Client,
     dims: InSlice<i64>,
     element_type: i32,
     layout: Option<&'a MemoryLayout>,
@@ -136,7 +137,7 @@ pub(crate) struct Zeros<'a> {
 /// The caller would take any contents, but not every byte is a valid `pred`.
 pub(crate) fn zeros(arguments: &mut Zeros<'_>) -> Result<()> {
     let shape = array_shape(arguments.element_type, arguments.dims.get(), arguments.layout)?;
-    let place = destination(arguments.device, arguments.memory)?;
+    let place = destination(arguments.client, arguments.device, arguments.memory)?;
     hand_over(&mut arguments.buffer, filled(place, &shape, |bytes| bytes.fill(0))?, place)
 }
 
