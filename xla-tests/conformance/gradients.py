@@ -100,10 +100,11 @@ def compare(case: JaxCase, xla: str, folder: Path) -> str:
             expected = [np.asarray(g) for g in jax.jit(jax.grad(objective, wrt))(*inputs)]
         except (NotImplementedError, ValueError, TypeError, jax.errors.JaxRuntimeError):
             return "JAX has no gradient"
-        exported = jax.export.export(jax.jit(objective, keep_unused=True))(*inputs)
-    (folder / "f.mlirbc").write_bytes(exported.mlir_module_serialized)
+        # Not `export`, which writes special functions out as formulas with wrong slopes at single points.
+        lowered = jax.jit(objective, keep_unused=True).lower(*inputs)
+    (folder / "f.mlir").write_text(lowered.as_text(debug_info=True))
     np.savez(folder / "in.npz", *inputs)
-    for words in (f"grad f.mlirbc --wrt {','.join(map(str, wrt))} -o g.pb", "run g.pb -i in.npz -o out.npz"):
+    for words in (f"grad f.mlir --wrt {','.join(map(str, wrt))} -o g.pb", "run g.pb -i in.npz -o out.npz"):
         done = subprocess.run([xla, *words.split()], cwd=folder, capture_output=True, text=True, check=False)
         if "cannot be differentiated" in done.stderr and REFUSED.fullmatch(case.name):
             return "refused by name"
