@@ -10,6 +10,8 @@ use crate::nest::{Affine, Atom};
 const LARGE_TABLE_BYTES: i64 = 256 << 10;
 /// How far ahead rows are prefetched.
 const PREFETCH_BYTES: i64 = 2048;
+/// The same for a product's wide operand. With a few short rows' lead, narrow weights run a fifth slower.
+const STREAM_LEAD_BYTES: u64 = 12 << 10;
 
 impl<'b> Point<'_, 'b> {
     pub(super) fn prefetch(&mut self, base: Value<'b>, index: &Affine, ty: ElementType) {
@@ -31,7 +33,9 @@ impl<'b> Point<'_, 'b> {
         if let Some((var, steps)) = self.lookahead
             && let Some(step) = self.piece.step(index, var).filter(|&step| step != 0)
         {
-            self.prefetch(base, &(index.clone() + step * steps), ty);
+            let jump_bytes = (step * steps).unsigned_abs() * ty.byte_size() as u64;
+            let jumps = STREAM_LEAD_BYTES.div_ceil(jump_bytes);
+            self.prefetch(base, &(index.clone() + step * steps * jumps as i64), ty);
         }
     }
 

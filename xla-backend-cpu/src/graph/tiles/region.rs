@@ -1,5 +1,6 @@
 //! Finds the ops that have to run tile by tile with a product.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
 use cranelift_entity::SecondaryMap;
@@ -92,33 +93,28 @@ impl<'a> Finder<'a> {
         large: usize,
     ) -> Option<BTreeSet<NodeId>> {
         let mut members: BTreeSet<_> = sources.iter().copied().chain([product]).collect();
-        loop {
-            let last = *members.last()?;
-            let mut joining = Vec::new();
-            for &id in &members {
-                let is_kept_in = sources.contains(&id)
-                    || (!self.is_product(id)
-                        && 2 * self.graph[id].count() >= large
-                        && id < product);
-                if is_kept_in && self.users.is_result(id) {
-                    return None;
-                }
-                joining.extend(
-                    self.users
-                        .of(id)
-                        .iter()
-                        .filter(|&user| !members.contains(user) && (is_kept_in || *user < last)),
-                );
-            }
-            if joining.is_empty() {
-                return Some(members);
-            } else if members.len() > MOST_NODES
-                || !joining.iter().all(|&id| can_be_cut(self.graph, id))
-            {
+        let mut pending: Vec<_> = members.iter().copied().collect();
+        // These join once a later node has.
+        let mut later_users = BinaryHeap::new();
+        while let Some(id) = pending.pop() {
+            let is_kept_in = sources.contains(&id)
+                || (!self.is_product(id) && 2 * self.graph[id].count() >= large && id < product);
+            if (is_kept_in && self.users.is_result(id)) || members.len() > MOST_NODES {
                 return None;
             }
-            members.extend(joining);
+            let users = self.users.of(id);
+            later_users.extend(users.iter().copied().map(Reverse));
+            let last = users.iter().filter(|_| is_kept_in).chain(members.last()).copied().max()?;
+            while let Some(Reverse(user)) =
+                later_users.peek().copied().filter(|user| user.0 <= last)
+            {
+                later_users.pop();
+                if members.insert(user) {
+                    pending.push(can_be_cut(self.graph, user).then_some(user)?);
+                }
+            }
         }
+        Some(members)
     }
 
     fn add_producers(&self, region: &mut Region, large: usize) {
