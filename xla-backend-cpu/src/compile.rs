@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cranelift_entity::{PrimaryMap, SecondaryMap};
+use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 use xla_hlo::Module;
 use xla_jit::{Compiler, Function, FunctionId};
@@ -10,8 +10,9 @@ use xla_service::{Compilation, Error, HostInterface, Stage};
 use xla_shape::Shape;
 
 use crate::codegen::{Style, fits_one_function, kernel_function, loop_function};
-use crate::library::{Context, Identity};
+use crate::library::Context;
 use crate::plan::{Action, Buffer, BufferId, Home, Instruction, Kernel, plan};
+use crate::runtime::KnownConstant;
 use crate::runtime::{Callee, CpuExecutable, Detour, Place, Step, Tiles, Work, guard_device};
 use crate::settings::{Settings, Subnormals};
 use crate::{Result, graph};
@@ -35,7 +36,6 @@ pub(crate) fn compile(
         buffers: &plan.buffers,
         compiler: None,
         known: FxHashMap::default(),
-        constants: SecondaryMap::new(),
         listings: Vec::new(),
     };
     let steps = linker.block(&plan.instructions)?;
@@ -119,7 +119,6 @@ struct Linker<'a> {
     /// Made when the first kernel is met: a program of library calls needs none.
     compiler: Option<Compiler>,
     known: FxHashMap<Arc<Kernel>, Callee>,
-    constants: SecondaryMap<BufferId, Option<Arc<Identity>>>,
     /// Each function's title and loop IR, if text is wanted.
     listings: Vec<(FunctionId, String, String)>,
 }
@@ -247,9 +246,9 @@ impl Linker<'_> {
 
     fn place(&mut self, id: BufferId) -> Place {
         let Buffer { bytes, home, .. } = &self.buffers[id];
-        let identity = matches!(home, Home::Constant(_))
-            .then(|| Arc::clone(self.constants[id].get_or_insert_default()));
-        Place { buffer: id, home: home.clone(), bytes: *bytes, identity }
+        let constant =
+            if let Home::Constant(bytes) = home { Some(KnownConstant::of(bytes)) } else { None };
+        Place { buffer: id, home: home.clone(), bytes: *bytes, constant }
     }
 }
 
@@ -264,4 +263,11 @@ fn from_jit(error: xla_jit::Error) -> Error {
         ),
         _ => Error::internal(error),
     }
+}
+
+#[test]
+fn denied_executable_memory_names_the_interpreter() {
+    let denied = std::io::Error::from(std::io::ErrorKind::PermissionDenied);
+    let message = from_jit(xla_jit::Error::Memory(denied)).to_string();
+    assert!(message.contains("permission denied") && message.contains("--backend interpreter"));
 }

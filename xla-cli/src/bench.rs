@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use xla_hlo::{Module, Shape, ShapeIndex};
 use xla_service::{Argument, Buffer, Client, Data, ExecuteOptions, LocalExecutable, Program};
 
-use crate::arguments::{InputArgs, upload};
+use crate::arguments::{InputArgs, Need, Supply, upload};
 use crate::compiler::CompilerArgs;
 use crate::devices::Spread;
 use crate::program::Source;
@@ -48,21 +48,21 @@ pub fn seconds(text: &str) -> Result<Duration> {
 pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     let (client, source) = (compiler.client(), Source::read(&args.program)?);
     let start = Instant::now();
-    let module = source.parse()?;
+    let definition = source.parse()?;
     let parsed = start.elapsed();
+    let (module, supply) = args.inputs.specialize(&definition, Need::Values)?;
+    let (parsed, start) = (parsed + supply.specializing, Instant::now());
     if let Some(spread) = Spread::new(&module, compiler)? {
-        return on_devices(args, &spread, parsed);
+        return on_devices(args, &spread, &supply, parsed);
     }
     let program = client.compile(&module)?;
-    let compile = start.elapsed();
-    drop(source);
+    let compile = parsed + start.elapsed();
     run::refuse_infeed(&module, &client)?;
     if let Some(path) = &args.output {
         outputs::check_destination(path, &module.result_at_bounds())?;
     }
 
-    let mut runs =
-        Runs::new(&client, &program, &module, upload(&client, args.inputs.load(&module)?)?);
+    let mut runs = Runs::new(&client, &program, &module, upload(&client, supply.load(&module)?)?);
     let first_run = runs.time(1)?;
     let (warm_run, count) = runs.median(args.seconds)?;
     if let Some((path, result)) = args.output.as_ref().zip(runs.result.as_ref()) {
@@ -74,14 +74,14 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
 }
 
 /// Every run has the same arguments. The memory and threads are those of the first device.
-fn on_devices(args: &Args, spread: &Spread, parsed: Duration) -> Result<()> {
+fn on_devices(args: &Args, spread: &Spread, supply: &Supply<'_>, parsed: Duration) -> Result<()> {
     /// Bounds the memory of the samples.
     const MOST_RUNS: f64 = 1e6;
     let (Spread { cluster, module }, start) = (spread, Instant::now());
     run::refuse_infeed(module, cluster.client())?;
     let program = cluster.compile(module)?;
     let compile = parsed + start.elapsed();
-    let inputs = spread.load(&program, &args.inputs)?;
+    let inputs = spread.load(&program, supply)?;
     let arguments = spread.distribute(&program, &inputs)?;
     let arguments: Vec<_> = arguments.iter().collect();
     let time = || {

@@ -6,7 +6,7 @@ use xla_service::{
     Client, Cluster, DebugOptions, DeviceOptions, Interpreter, ShardedData, ShardedProgram,
 };
 
-use crate::arguments::InputArgs;
+use crate::arguments::Supply;
 use crate::compiler::CompilerArgs;
 
 /// A program on its devices.
@@ -75,7 +75,7 @@ impl Spread {
         }
     }
 
-    pub fn load(&self, program: &ShardedProgram, inputs: &InputArgs) -> Result<Inputs> {
+    pub fn load(&self, program: &ShardedProgram, inputs: &Supply<'_>) -> Result<Inputs> {
         let parameters = program.signature().parameters;
         let whole = inputs.load_as(&self.module, &parameters).map(Inputs::Whole);
         if whole.is_ok() || self.copies() == 1 {

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use xla_hlo::Module;
+use xla_model::Definition;
 
-use crate::names::Names;
+use crate::arguments::InputArgs;
 use crate::program;
 
 #[derive(clap::Args)]
@@ -25,29 +26,23 @@ pub struct Args {
     /// Write to a file; one named .pb gets an HloModuleProto
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "Inputs, for a program with open sizes")]
+    inputs: InputArgs,
 }
 
 pub fn main(args: &Args) -> Result<()> {
-    let module = program::load(&args.program)?;
+    let module = program::load(&args.program, &args.inputs)?;
     let wrt = parameter_numbers(&module, &args.wrt)?;
     program::save(&xla_grad::gradient(&module, &wrt)?, args.output.as_deref())
 }
 
 fn parameter_numbers(module: &Module, asked: &[String]) -> Result<Vec<usize>> {
-    let entry = module.entry();
-    let own: Vec<_> = entry
-        .parameters()
-        .iter()
-        .map(|&id| entry[id].metadata.name.as_deref().unwrap_or_default())
+    let parameters = module.signature().parameters;
+    // Only whole parameters have names, so those before it are counted by their arrays.
+    let owners: Vec<_> = (0..parameters.len())
+        .flat_map(|number| std::iter::repeat_n(number, parameters[number].arrays().len()))
         .collect();
-    let names = Names::new(own.iter().copied().zip(0..));
-    let number = |name: &str| match (name.parse(), names.find(name)) {
-        (Ok(number), _) | (_, &[number]) => Ok(number),
-        (_, []) => bail!(
-            "no parameter is named `{name}`; the first are {}",
-            own[..own.len().min(8)].join(", ")
-        ),
-        (_, several) => bail!("`{name}` fits the parameters {several:?}; give one's number"),
-    };
+    let definition = Definition::from(module.clone());
+    let number = |name: &str| name.parse().or_else(|_| Ok(owners[definition.input_named(name)?]));
     asked.iter().map(|name| number(name.trim())).collect()
 }

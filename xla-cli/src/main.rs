@@ -7,12 +7,10 @@ mod compiler;
 mod devices;
 mod grad;
 mod graph;
-mod inputs;
 #[cfg(unix)]
 mod interrupt;
 #[cfg(target_os = "linux")]
 mod memory;
-mod names;
 mod opt;
 mod outputs;
 mod profile;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use xla_service::{Client, CompileOptions, Module, Stage};
 
+use crate::arguments::InputArgs;
 use crate::compiler::CompilerArgs;
 use crate::report::WrongUsage;
 use crate::{devices, outputs, program};
@@ -34,6 +35,8 @@ pub struct Args {
     /// Write to a file; one named .pb gets an HloModuleProto
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "Inputs, for a program with open sizes")]
+    inputs: InputArgs,
 }
 
 fn stage_parser() -> impl TypedValueParser<Value = Stage> {
@@ -48,7 +51,7 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
         return outputs::emit(output, (names.join("\n") + "\n").as_bytes());
     };
     let as_proto = program::is_saved_as_proto(output)?;
-    let module = devices::for_each_device(program::load(path)?, compiler)?;
+    let module = devices::for_each_device(program::load(path, &args.inputs)?, compiler)?;
     if args.stage != Stage::Hlo {
         ensure!(
             args.passes.is_none() && !as_proto,

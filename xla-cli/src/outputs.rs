@@ -6,14 +6,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
-use xla_literal::packed::PackedLiteralWriter;
+use xla_literal::packed::{self, PackedLiteralWriter};
 use xla_literal::{Literal, Shape, npy, npz, safetensors};
 
-use crate::inputs::{PACKED_EXTENSIONS, extension};
 use crate::report::say;
 
 trait Sink: Write + Seek {}
 impl<T: Write + Seek> Sink for T {}
+
+pub fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
 
 /// Fails now, rather than after a long run, if a result of this shape could not be saved at `path`.
 pub fn check_destination(path: &Path, result: &Shape) -> Result<()> {
@@ -25,7 +28,7 @@ pub fn check_destination(path: &Path, result: &Shape) -> Result<()> {
     );
     if !["", "npy", "npz", "safetensors"]
         .iter()
-        .chain(&PACKED_EXTENSIONS)
+        .chain(&packed::EXTENSIONS)
         .any(|&known| known == format)
     {
         say(format_args!(
@@ -52,7 +55,7 @@ pub fn save_arrays(path: &Path, result: &Literal) -> Result<()> {
         match extension(path).as_str() {
             "npy" => npy::write(sink, arrays[0])?,
             "safetensors" => sink.write_all(&safetensors::to_bytes(named)?)?,
-            packed if PACKED_EXTENSIONS.contains(&packed) => {
+            other if packed::EXTENSIONS.contains(&other) => {
                 PackedLiteralWriter::new(sink).write(result)?
             }
             _ => npz::write(sink, named)?,

@@ -1,13 +1,15 @@
 //! Reading a program, in whichever form it comes, and writing one.
 
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use xla_hlo::Module;
 use xla_hlo::interchange::with_stand_ins;
+use xla_model::Definition;
 
-use crate::inputs::{Format, extension, read_whole};
-use crate::outputs;
+use crate::arguments::{InputArgs, Need};
+use crate::outputs::{self, extension};
 use crate::report::WrongUsage;
 
 /// A program's bytes, and what to call it in a message.
@@ -21,17 +23,23 @@ impl Source {
     pub fn read(path: &Path) -> Result<Self> {
         let name =
             if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
-        Ok(Self { bytes: read_whole(path).with_context(|| format!("cannot read {name}"))?, name })
+        let mut piped = Vec::new();
+        let bytes = match path == "-" {
+            true => std::io::stdin().read_to_end(&mut piped).map(|_| piped),
+            false => std::fs::read(path),
+        };
+        Ok(Self { bytes: bytes.with_context(|| format!("cannot read {name}"))?, name })
     }
 
     /// The form is told by the contents, as a name says little and standard input has none.
-    pub fn parse(&self) -> Result<Module> {
-        parse(&self.bytes).with_context(|| self.name.clone())
+    pub fn parse(self) -> Result<Definition> {
+        Definition::read(&self.bytes).context(self.name)
     }
 }
 
-pub fn load(path: &Path) -> Result<Module> {
-    Source::read(path)?.parse()
+/// The module for inputs of these shapes.
+pub fn load(path: &Path, inputs: &InputArgs) -> Result<Module> {
+    Ok(inputs.specialize(&Source::read(path)?.parse()?, Need::Shapes)?.0)
 }
 
 /// Writes HLO text, or a proto, that XLA can run too. With no path it goes to standard output.
@@ -52,31 +60,4 @@ pub fn is_saved_as_proto(path: Option<&Path>) -> Result<bool> {
         )
     );
     Ok(format == "pb")
-}
-
-fn parse(bytes: &[u8]) -> Result<Module> {
-    ensure!(!bytes.is_empty(), "it is empty");
-    ensure!(
-        Format::of(bytes).is_none(),
-        "this is a file of arrays, not a program; give it with --input"
-    );
-    if xla_stablehlo::is_bytecode(bytes) {
-        return Ok(xla_stablehlo::read_bytecode(bytes)?);
-    }
-    // A message's first tags and lengths are control characters, which text has only for colours.
-    let head = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(512)]).0;
-    if head.chars().any(|c| c < ' ' && !c.is_ascii_whitespace() && c != '\x1b') {
-        let module = xla_proto::decode_module(bytes);
-        ensure!(
-            module.is_ok() || !(0..bytes.len()).any(|at| xla_stablehlo::is_bytecode(&bytes[at..])),
-            "this wraps StableHLO, as JAX's `Exported.serialize()` does; save `mlir_module_serialized` instead"
-        );
-        return module.context("not text, and not a valid HloModuleProto");
-    }
-    let text = encoding_rs::UTF_8.decode(bytes).0;
-    Ok(if xla_stablehlo::is_text(&text) {
-        xla_stablehlo::parse_text(&text)?
-    } else {
-        xla_hlo::parse(&text)?
-    })
 }

@@ -29,13 +29,6 @@ pub fn exit_status(outcome: anyhow::Result<()>) -> ExitCode {
     ExitCode::from(if error.is::<WrongUsage>() { 2 } else { 1 })
 }
 
-/// The first few of some names, in backticks.
-pub fn some_names<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut shown: Vec<String> = names.into_iter().take(7).map(quoted).collect();
-    shown.iter_mut().skip(6).for_each(|rest| *rest = "...".to_owned());
-    shown.join(", ")
-}
-
 /// A name from a file, in backticks, with nothing in it that a terminal would obey.
 pub fn quoted(name: &str) -> String {
     format!("`{}`", name.replace(char::is_control, "\u{fffd}"))

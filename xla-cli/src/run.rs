@@ -6,13 +6,14 @@ use anyhow::{Context, Result, ensure};
 use xla_hlo::{Literal, Module, Op};
 use xla_service::{Argument, Client, Data, ExecuteOptions, Program};
 
-use crate::arguments::{InputArgs, upload};
+use crate::arguments::{InputArgs, Need, Supply, upload};
 use crate::compiler::CompilerArgs;
 use crate::devices::Spread;
 use crate::profile::Profiler;
+use crate::program::Source;
 use crate::remote::RemoteArgs;
 use crate::report::say;
-use crate::{check, outputs, program};
+use crate::{check, outputs};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -44,7 +45,8 @@ pub struct Args {
 }
 
 pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
-    let module = program::load(&args.program)?;
+    let definition = Source::read(&args.program)?.parse()?;
+    let (module, supply) = args.inputs.specialize(&definition, Need::Values)?;
     if let Some(path) = &args.output {
         outputs::check_destination(path, &module.result_at_bounds())?;
     }
@@ -52,9 +54,9 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     if args.remote.is_local()
         && let Some(spread) = Spread::new(&module, compiler)?
     {
-        return on_devices(args, &spread);
+        return on_devices(args, &spread, &supply);
     }
-    let arguments = args.inputs.load(&module)?;
+    let arguments = supply.load(&module)?;
     let client = args.remote.client(compiler)?;
     refuse_infeed(&module, &client)?;
     let kept = args.check.then(|| arguments.clone());
@@ -72,11 +74,11 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     show(args, &result, &profiler)
 }
 
-fn on_devices(args: &Args, spread: &Spread) -> Result<()> {
+fn on_devices(args: &Args, spread: &Spread, supply: &Supply<'_>) -> Result<()> {
     let (Spread { cluster, module }, profiler) = (spread, Profiler::default());
     refuse_infeed(module, cluster.client())?;
     let program = cluster.compile(module)?;
-    let inputs = spread.load(&program, &args.inputs)?;
+    let inputs = spread.load(&program, supply)?;
     let arguments = spread.distribute(&program, &inputs)?;
     let run = || cluster.execute(&program, &arguments.iter().collect::<Vec<_>>());
     let mut result = run()?;

@@ -13,6 +13,7 @@ use std::sync::LazyLock;
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 use xla_literal::{Bytes, Literal, npy, npz, safetensors};
+use xla_stablehlo::{Export, Module, Port};
 
 #[derive(Clone, Copy)]
 enum Parser {
@@ -63,12 +64,20 @@ fn read(input: &[u8]) {
     let text = || String::from_utf8_lossy(input);
     let module = match *PARSER {
         Parser::HloText => accepted(xla_hlo::parse(&text())),
-        Parser::StableHloText => accepted(xla_stablehlo::parse_text(&text())),
-        Parser::StableHloBytecode => accepted(xla_stablehlo::read_bytecode(input)),
+        Parser::StableHloText => accepted(Export::parse_text(&text())).and_then(specialized),
+        Parser::StableHloBytecode => accepted(Export::read(input)).and_then(specialized),
         Parser::Proto => accepted(xla_proto::decode_module(input)),
         Parser::Arrays => return read_arrays(input).iter().for_each(program::exercise_array),
     };
     module.iter().for_each(program::exercise);
+}
+
+/// With 3 for each open size.
+fn specialized(export: Export) -> Option<Module> {
+    let dims = |port: &Port| port.sizes().iter().map(|size| size.fixed().unwrap_or(3)).collect();
+    let dims: Vec<Vec<_>> = export.inputs().iter().map(dims).collect();
+    let program = export.specialize(&dims.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    accepted(program).map(|program| program.module)
 }
 
 fn read_arrays(input: &[u8]) -> Vec<Literal> {

@@ -389,6 +389,15 @@ impl Hash for Literal {
     }
 }
 
+/// The elements in row-major order.
+impl<T: NativeType> TryFrom<&Literal> for Vec<T> {
+    type Error = LiteralError;
+
+    fn try_from(literal: &Literal) -> Result<Self> {
+        literal.to_vec()
+    }
+}
+
 impl<T: NativeType> From<T> for Literal {
     fn from(value: T) -> Self {
         Self::scalar(value)

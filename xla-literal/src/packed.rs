@@ -23,6 +23,9 @@ use xla_shape::{ArrayShape, Layout, Shape};
 
 use crate::{Bytes, FileError, Literal};
 
+/// The extensions that name a file of packed data, which has no header to know it by.
+pub const EXTENSIONS: [&str; 3] = ["bin", "raw", "data"];
+
 /// Reads one literal after another from a packed file.
 #[derive(Debug)]
 pub struct PackedLiteralReader<R = File> {

@@ -4,97 +4,74 @@ use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
-use xla_literal::packed::PackedLiteralReader;
-use xla_literal::{Bytes, ElementType, Literal, npy, npz, safetensors};
+use xla_literal::packed::{EXTENSIONS, PackedLiteralReader};
+use xla_literal::{Bytes, FileError, npy, npz, safetensors};
 
-/// Raw data has no header to know it by, so its name must say what it is.
-pub const PACKED_EXTENSIONS: [&str; 3] = ["bin", "raw", "data"];
+use crate::Input;
+use crate::error::{Result, bad_file};
 
 /// What one file holds.
 pub enum Contents {
     /// Arrays for the next parameters, each with its name in the file, if it has one.
-    InOrder(Vec<(Option<String>, Array)>),
+    InOrder(Vec<(Option<String>, Input)>),
     /// Arrays for the parameters of the same names.
     Named {
-        arrays: Vec<(String, Array)>,
+        arrays: Vec<(String, Input)>,
         /// Whether the file has nothing else, and so must have one that fits.
         is_all: bool,
     },
     /// Bytes for the next parameters, which give them their shapes.
-    Packed(PackedLiteralReader<Box<dyn Source>>),
+    Packed(Packed),
 }
 
 pub trait Source: Read + Seek {}
 impl<T: Read + Seek> Source for T {}
 
-pub enum Array {
-    Typed(Literal),
-    /// One that could not be read is an error only if it is used.
-    NumPy(npz::Entry),
-}
-
-impl Array {
-    /// NumPy has no name for bf16 or the f8 types, so such an array takes the type that is `wanted`.
-    pub fn into_literal(self, wanted: ElementType) -> Result<Literal> {
-        Ok(match self {
-            Self::Typed(literal) => literal,
-            Self::NumPy(array) => {
-                let array = array?;
-                // Only one such type has two bytes.
-                let is_bf16 =
-                    array.is_void && array.literal.array_shape()?.element_type().byte_size() == 2;
-                array.into_literal_as(if is_bf16 { ElementType::BF16 } else { wanted })?
-            }
-        })
-    }
-}
-
-pub fn extension(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
-}
+pub type Packed = PackedLiteralReader<Box<dyn Source>>;
 
 /// Reads a file, or standard input for `-`. An archive may have arrays both with and without names.
 pub fn read(path: &Path) -> Result<Vec<Contents>> {
     let is_file = path != "-" && path.is_file();
-    let mut source: Box<dyn Source> = match is_file {
-        true => Box::new(BufReader::new(File::open(path)?)),
-        // A pipe cannot be read twice.
-        false => Box::new(Cursor::new(read_whole(path)?)),
-    };
-    let mut head = Vec::new();
-    source.by_ref().take(9).read_to_end(&mut head)?;
-    source.rewind()?;
-    let is_packed = PACKED_EXTENSIONS.contains(&&*extension(path));
+    let (source, head) = open(path, is_file).map_err(bad_file)?;
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     match Format::of(&head) {
         Some(Format::Npy) => {
-            Ok(vec![Contents::InOrder(vec![(None, Array::NumPy(Ok(npy::read(source)?)))])])
+            let array = Input::of_numpy(Ok(npy::read(source).map_err(bad_file)?));
+            Ok(vec![Contents::InOrder(vec![(None, array)])])
         }
-        Some(Format::Npz) => by_name_or_number(npz::read_each(source)?, Array::NumPy),
-        Some(Format::Pickled) => bail!(npz::PYTORCH_CHECKPOINT),
-        _ if is_packed => Ok(vec![Contents::Packed(PackedLiteralReader::new(source))]),
+        Some(Format::Npz) => by_name_or_number(npz::read_each(source), Input::of_numpy),
+        Some(Format::Pickled) => Err(bad_file(npz::PYTORCH_CHECKPOINT)),
+        _ if EXTENSIONS.contains(&&*extension) => Ok(vec![Contents::Packed(Packed::new(source))]),
         Some(Format::Safetensors) if is_file => {
-            by_name_or_number(safetensors::open(path)?, Array::Typed)
+            by_name_or_number(safetensors::open(path), Input::from)
         }
         Some(Format::Safetensors) => {
-            let mut bytes = Vec::new();
-            source.read_to_end(&mut bytes)?;
-            by_name_or_number(safetensors::read(Bytes::from_owner(bytes))?, Array::Typed)
+            let bytes = read_to_end(source).map_err(bad_file)?;
+            by_name_or_number(safetensors::read(Bytes::from_owner(bytes)), Input::from)
         }
-        None => bail!(
+        None => Err(bad_file(format_args!(
             "this is not an .npy, .npz or .safetensors file; packed raw data must be named .{}",
-            PACKED_EXTENSIONS.join(" or .")
-        ),
+            EXTENSIONS.join(" or .")
+        ))),
     }
 }
 
-/// All of a file, or of standard input for `-`.
-pub fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
-    if path != "-" {
-        return std::fs::read(path);
-    }
+/// The file, and its first bytes.
+fn open(path: &Path, is_file: bool) -> io::Result<(Box<dyn Source>, Vec<u8>)> {
+    let mut source: Box<dyn Source> = match is_file {
+        true => Box::new(BufReader::new(File::open(path)?)),
+        // A pipe cannot be read twice.
+        false if path == "-" => Box::new(Cursor::new(read_to_end(io::stdin())?)),
+        false => Box::new(Cursor::new(std::fs::read(path)?)),
+    };
+    let head = read_to_end(source.by_ref().take(9))?;
+    source.rewind()?;
+    Ok((source, head))
+}
+
+fn read_to_end(mut source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+    source.read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// The formats of arrays that can be told by their first bytes.
@@ -120,14 +97,19 @@ impl Format {
     }
 }
 
-fn by_name_or_number<T>(arrays: Vec<(String, T)>, wrap: fn(T) -> Array) -> Result<Vec<Contents>> {
+fn by_name_or_number<T>(
+    arrays: Result<Vec<(String, T)>, FileError>,
+    wrap: fn(T) -> Input,
+) -> Result<Vec<Contents>> {
     let number = |name: &str| name.strip_prefix("arr_")?.parse::<usize>().ok();
-    let arrays = arrays.into_iter().map(|(name, array)| (name, wrap(array)));
+    let arrays = arrays.map_err(bad_file)?.into_iter().map(|(name, array)| (name, wrap(array)));
     let (mut numbered, named): (Vec<_>, Vec<_>) =
         arrays.partition(|(name, _)| number(name).is_some());
     numbered.sort_by_key(|(name, _)| number(name));
     for (position, (name, _)) in numbered.iter().enumerate() {
-        ensure!(number(name) == Some(position), "it has {name} where arr_{position} should be");
+        if number(name) != Some(position) {
+            return Err(bad_file(format_args!("it has {name} where arr_{position} should be")));
+        }
     }
     let is_all = numbered.is_empty();
     let in_order = numbered.into_iter().map(|(name, array)| (Some(name), array)).collect();

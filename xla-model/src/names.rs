@@ -7,7 +7,8 @@
 use std::collections::HashMap;
 
 /// For each degree of exactness, the parameters that have each spelling.
-pub struct Names([HashMap<String, Vec<usize>>; 4]);
+#[derive(Debug)]
+pub(crate) struct Names([HashMap<String, Vec<usize>>; 4]);
 
 impl Names {
     /// Takes each parameter's name, and the number to know it by.

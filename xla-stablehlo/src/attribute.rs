@@ -66,6 +66,12 @@ impl Dictionary {
         self.entries.push((key.into(), value));
     }
 
+    /// Like [`insert`](Self::insert), in place of any value that `key` has.
+    pub fn set(&mut self, key: &str, value: Attribute) {
+        self.entries.retain(|(own, _)| &**own != key);
+        self.insert(key, value);
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }

@@ -36,7 +36,7 @@ pub enum ConfigValue {
 pub fn parse_backend_config(config: &str) -> Result<BTreeMap<String, ConfigValue>, ImportError> {
     let read = || {
         let mut budget = MAX_CUSTOM_CALL_BYTES;
-        let fail = |message| Failure { offset: 0, message };
+        let fail = |message| Failure::new(0, message);
         match value("the configuration", &text::parse_attribute(config)?, &mut budget)
             .map_err(fail)?
         {

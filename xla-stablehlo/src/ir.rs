@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use xla_hlo::interchange::Declared;
-use xla_hlo::{ArrayShape, Dims, ElementType, Shape, Source};
+use xla_hlo::{Shape, Source};
 
 use crate::attribute::{Attribute, Dictionary};
+use crate::types::Type;
 
 /// How deeply regions, attributes, types and locations may nest.
 pub(crate) const MAX_NESTING: usize = 64;
@@ -20,48 +20,20 @@ pub(crate) fn too_deep() -> String {
 pub(crate) struct Failure {
     pub offset: usize,
     pub message: String,
+    /// The program is sound, but refuses the sizes that it was given.
+    pub blames_sizes: bool,
+}
+
+impl Failure {
+    pub fn new(offset: usize, message: impl ToString) -> Self {
+        Self { offset, message: message.to_string(), blames_sizes: false }
+    }
 }
 
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
 /// Names a value. No two values of a program share one.
 pub(crate) type ValueId = usize;
-
-/// A shape, or why the type has none. That is an error only if the translation needs the shape.
-pub(crate) type Type = std::result::Result<Declared, Arc<str>>;
-
-/// A tensor type. Each size that is not known must have a bound, at the same position in `bounds`.
-pub(crate) fn tensor_type(
-    element: Type,
-    sizes: &[Option<usize>],
-    bounds: &[Option<usize>],
-) -> Type {
-    let at_bound = |(i, size): (usize, &Option<usize>)| size.or(bounds.get(i).copied().flatten());
-    let dims: Dims =
-        sizes.iter().enumerate().map(at_bound).collect::<Option<_>>().ok_or(DYNAMIC_SHAPES)?;
-    let bounded: Dims = (0..sizes.len()).filter(|&i| sizes[i].is_none()).collect();
-    let shape = ArrayShape::new(scalar_type(element)?, &dims).map_err(|error| error.to_string())?;
-    Ok(Declared::array(shape, &bounded))
-}
-
-pub(crate) fn tuple_type(elements: Vec<Type>) -> Type {
-    let elements = elements.into_iter().collect::<std::result::Result<Vec<_>, _>>()?;
-    Ok(Declared::tuple(&elements).map_err(|error| error.to_string())?)
-}
-
-/// A type that is not a tensor, as the type of a tensor's elements.
-pub(crate) fn scalar_type(ty: Type) -> std::result::Result<ElementType, Arc<str>> {
-    let shape = ty?.shape;
-    let scalar = shape.as_array().filter(|array| array.is_scalar());
-    Ok(scalar.ok_or_else(|| format!("{shape} is not an element type"))?.element_type())
-}
-
-pub(crate) fn of_element(ty: ElementType) -> Declared {
-    Shape::scalar(ty).into()
-}
-
-pub(crate) const DYNAMIC_SHAPES: &str = "dynamic shapes are not supported without a bound";
-pub(crate) const QUANTISED_TYPES: &str = "quantised types are not supported";
 
 #[derive(Default)]
 pub(crate) struct Operation {
@@ -113,7 +85,7 @@ impl Operation {
             .iter()
             .filter(|source| !source.file.is_empty())
             .map(|source| format!(", from {}:{}", source.file, source.line));
-        Failure { offset: self.offset, message: format!("{message}{}", origin.collect::<String>()) }
+        Failure::new(self.offset, format!("{message}{}", origin.collect::<String>()))
     }
 
     pub fn find(&self, key: &str) -> Option<&Attribute> {

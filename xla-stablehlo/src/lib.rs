@@ -16,23 +16,30 @@
 //!
 //! Invariant: a module that is returned passes the verifier.
 //!
-//! Dynamic sizes that have a bound are lowered to static ones: see [`Module::trim_result`]. Those without, and quantised
-//! types, are left out on purpose, and refused by name. A program with shardings gives a module that waits for a
+//! Dynamic sizes that have a bound are lowered to static ones: see [`Module::trim_result`]. Those without take an
+//! [`Export`], which gives a module for each size. Quantised types are left out on purpose, and refused by name.
+//! A program with shardings gives a module that waits for a
 //! partitioner: see [`Module::devices`].
 
 mod attribute;
 mod bytecode;
 mod chlo;
 mod config;
+mod export;
 mod ir;
+mod platforms;
 mod program;
+mod serialized;
 mod shardy;
 mod text;
 mod translate;
+mod types;
 
 pub use bytecode::NEWEST_VERSION;
 pub use config::{ConfigValue, parse_backend_config};
+pub use export::Export;
 pub use program::{Placement, Program};
+pub use xla_hlo::interchange::{Port, Size};
 pub use xla_hlo::{Module, ParseError};
 
 /// Why a program could not be read.
@@ -50,6 +57,9 @@ pub enum ImportError {
         /// What is wrong, with the place in the user's source if the bytecode has it.
         message: String,
     },
+    /// The sizes that an [`Export`] was given do not fit it. If they break a constraint, the words are JAX's.
+    #[error("{0}")]
+    Sizes(String),
 }
 
 /// Reads StableHLO text, in the pretty or the generic form, with or without locations and CHLO ops.

@@ -1,9 +1,10 @@
 //! A module, with what its entry asks of a runtime.
 
 use xla_float_mode::FloatMode;
-use xla_hlo::{Module, ParseError};
+use xla_hlo::Module;
 
 use crate::attribute::Attribute;
+use crate::export::error;
 use crate::ir::{Operation, location_text};
 use crate::translate::{self, Form};
 use crate::{ImportError, bytecode, text};
@@ -35,18 +36,14 @@ pub struct Placement {
 impl Program {
     /// As [`parse_text`](crate::parse_text).
     pub fn parse_text(text: &str) -> Result<Self, ImportError> {
-        let program = FloatMode::Ieee.run(|| translate::program(&text::parse(text)?, Form::Text));
-        program.map_err(|failure| ParseError::new(text, failure.offset, failure.message).into())
+        let translate = || translate::program(&text::parse(text)?, Form::Text, &[]);
+        FloatMode::Ieee.run(translate).map_err(|failure| error(Some(text), failure))
     }
 
     /// As [`read_bytecode`](crate::read_bytecode).
     pub fn read_bytecode(bytes: &[u8]) -> Result<Self, ImportError> {
-        let program =
-            FloatMode::Ieee.run(|| translate::program(&bytecode::read(bytes)?, Form::Bytecode));
-        program.map_err(|failure| ImportError::Bytecode {
-            offset: failure.offset,
-            message: failure.message,
-        })
+        let translate = || translate::program(&bytecode::read(bytes)?, Form::Bytecode, &[]);
+        FloatMode::Ieee.run(translate).map_err(|failure| error(None, failure))
     }
 
     pub(crate) fn new(module: Module, main: &Operation) -> Self {

@@ -23,6 +23,7 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
   semver              Check the libraries' interfaces against the last release
   conformance [ARGS]  Compare results with XLA:CPU's; ARGS go to xla-tests/conformance/check.py
   gradients [GROUPS]  Compare `xla grad` with `jax.grad` on the conformance programs
+  exports             Compare `xla run` with JAX on exports whose sizes and platform are open
   bench [ARGS]        Time the workloads beside XLA:CPU; ARGS go to xla-tests/bench/compare.py
   jax-plugin [ARGS]   Test the JAX plugin on the oldest JAX and the newest; ARGS go to pytest
   jax-tests DIR [FILES]
@@ -61,6 +62,7 @@ fn main() -> ExitCode {
         ["semver"] => semver::check(),
         ["conformance", rest @ ..] => conformance(rest),
         ["gradients", rest @ ..] => gradients(rest),
+        ["exports", rest @ ..] => exports(rest),
         ["bench", rest @ ..] => bench(rest),
         ["jax-plugin", rest @ ..] => jax::test_plugin(rest),
         ["jax-tests", rest @ ..] => jax::run_upstream_tests(rest),
@@ -123,6 +125,12 @@ fn conformance(arguments: &[&str]) -> Result<()> {
 fn gradients(arguments: &[&str]) -> Result<()> {
     let mut compare = Command::new(python::with(python::JAX)?);
     compare.arg(root().join("xla-tests/conformance/gradients.py")).args(arguments);
+    run_on_xla(compare, arguments)
+}
+
+fn exports(arguments: &[&str]) -> Result<()> {
+    let mut compare = Command::new(python::with(&[python::JAX, &["flatbuffers"]].concat())?);
+    compare.arg(root().join("xla-tests/conformance/exports.py")).args(arguments);
     run_on_xla(compare, arguments)
 }
 

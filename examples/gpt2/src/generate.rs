@@ -44,11 +44,7 @@ impl Generator {
             options.new_tokens,
             config.n_positions
         );
-        ensure!(
-            prompt.iter().all(|&token| token < config.vocab_size),
-            "the prompt has a token that is not among the model's {}",
-            config.vocab_size
-        );
+        model.check_tokens(prompt)?;
 
         let read_prompt = client.compile(&model.step(count, capacity, options.temperature)?)?;
         let read_token = client.compile(&model.step(1, capacity, options.temperature)?)?;

@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 
 use xla_backend_cpu::{Client, Literal, client};
+use xla_builder::ElementType::F32;
+use xla_builder::XlaBuilder;
 
-use crate::{Config, Generator, Gpt2, Options};
+use crate::weights::Matrix;
+use crate::{Activation, Config, Generator, Gpt2, Options, Precision, perplexity};
 
 const PROMPT: &[u32] = &[3, 14, 15];
 
@@ -15,8 +18,8 @@ fn tiny() -> Gpt2 {
         n_embd: 24,
         n_positions: 16,
         vocab_size: 50,
-        layer_norm_epsilon: 1e-5,
         eos_token_id: None,
+        ..Config::default()
     };
     let block: [(_, &[_]); _] = [
         ("ln_1", &[24]),
@@ -95,4 +98,72 @@ fn refusals_name_their_cause() {
         let error = Generator::new(&client(), &model, prompt, greedy(new_tokens)).err().unwrap();
         assert!(error.to_string().contains(cause), "{error}");
     }
+}
+
+fn loss(model: &Gpt2) -> f64 {
+    let text: Vec<_> = (0..400).map(|i| i * i % 47).collect();
+    perplexity(&client(), model, &text).unwrap().ln()
+}
+
+fn scale(model: &mut Gpt2, name: &str, factor: impl Fn(usize) -> f32) {
+    let elements = model.weights.get_mut(name).unwrap().as_mut_slice::<f32>().unwrap();
+    elements.iter_mut().enumerate().for_each(|(i, x)| *x *= factor(i));
+}
+
+#[test]
+fn a_narrow_matrix_is_within_half_a_step_of_its_floats() {
+    // No weight is over 1.
+    for (precision, step) in [(Precision::Int8, 1.0 / 127.0), (Precision::Int4, 1.0 / 8.0)] {
+        let (exact, mut model, b) = (tiny(), tiny(), XlaBuilder::new("floats"));
+        model.quantize(&client(), precision).unwrap();
+        let find = |name: &str| Some(b.constant(model.weights.get(name)?.clone()));
+        let matrix = Matrix::new("h.0.mlp.c_proj", find("h.0.mlp.c_proj.weight").unwrap(), find);
+        let identity = b.iota(F32, &[96, 96], 0).eq(b.iota(F32, &[96, 96], 1)).convert(F32);
+        let floats = client().run(&b.build(matrix.apply(identity)).unwrap(), &[]).unwrap();
+        let wanted = exact.weights["h.0.mlp.c_proj.weight"].to_vec::<f32>().unwrap();
+        for (got, want) in floats.to_vec::<f32>().unwrap().into_iter().zip(wanted) {
+            // The largest of a group may be cut off by a whole step.
+            let bound = if want.abs() < 0.75 { 0.501 * step } else { 1.001 * step };
+            assert!((got - want).abs() <= bound, "{precision:?}: {got} for {want}");
+        }
+    }
+}
+
+#[test]
+fn narrow_weights_decode_as_in_the_evaluator() {
+    for precision in [Precision::Bf16, Precision::Int8, Precision::Int4] {
+        let mut model = tiny();
+        model.quantize(&client(), precision).unwrap();
+        let [ours, judge] = [client(), Client::interpreter()]
+            .map(|client| generate(&client, &model, PROMPT, greedy(4)));
+        assert_eq!(ours, judge, "{precision:?}");
+        assert!((loss(&model) / loss(&tiny()) - 1.0).abs() < 0.05, "{precision:?}");
+    }
+}
+
+#[test]
+fn scaling_the_scores_is_scaling_the_queries() {
+    let (mut by_setting, mut by_weights) = (tiny(), tiny());
+    by_setting.config.scale_attn_by_inverse_layer_idx = true;
+    by_setting.config.scale_attn_weights = false;
+    for (block, part) in [(0, "weight"), (0, "bias"), (1, "weight"), (1, "bias")] {
+        let factor = |i| if i % 72 < 24 { 8f32.sqrt() / (block + 1) as f32 } else { 1.0 };
+        scale(&mut by_weights, &format!("h.{block}.attn.c_attn.{part}"), factor);
+    }
+    assert!((loss(&by_setting) - loss(&by_weights)).abs() < 1e-4);
+    assert!((loss(&by_setting) - loss(&tiny())).abs() > 1e-3);
+}
+
+#[test]
+fn the_activation_and_an_output_layer_of_its_own_are_used() {
+    let mut model = tiny();
+    model.config.activation_function = Activation::Tanh;
+    assert!((loss(&model) - loss(&tiny())).abs() > 1e-3);
+
+    model.config.tie_word_embeddings = false;
+    let error = perplexity(&client(), &model, PROMPT).unwrap_err();
+    assert!(error.to_string().contains("no array named lm_head.weight"), "{error}");
+    model.weights.insert("lm_head.weight".into(), model.weights["wte.weight"].clone());
+    scale(&mut model, "lm_head.weight", |_| 0.0);
+    assert!((loss(&model) - 50f64.ln()).abs() < 1e-5, "all 50 tokens are as likely");
 }

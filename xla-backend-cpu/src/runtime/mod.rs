@@ -1,5 +1,6 @@
 //! An executable: a list of steps over the run's arguments, its results and one arena.
 
+mod constants;
 mod describe;
 mod detour;
 mod guard;
@@ -12,9 +13,10 @@ use xla_service::{Device, Executable, Frame, HostInterface, Stage, StepInfo};
 
 pub(crate) use self::guard::guard_device;
 use crate::Result;
-use crate::library::{Context, Identity, Kernel};
+use crate::library::{Context, Kernel};
 use crate::plan::{About, BufferId, Home};
 use crate::routine::Routine;
+pub(crate) use constants::KnownConstant;
 pub(crate) use detour::Detour;
 
 pub(crate) struct CpuExecutable {
@@ -93,8 +95,7 @@ pub(crate) struct Place {
     pub buffer: BufferId,
     pub home: Home,
     pub bytes: usize,
-    /// What the cache of packed weights knows a constant by.
-    pub identity: Option<Arc<Identity>>,
+    pub constant: Option<Arc<KnownConstant>>,
 }
 
 impl Step {

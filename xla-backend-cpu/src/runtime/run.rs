@@ -263,7 +263,7 @@ impl Run<'_, '_> {
             Home::Leaf(leaf) if leaf < self.frame.argument_count() => {
                 Some(context.identity_of(self.frame.argument_buffer(leaf)?))
             }
-            _ => place.identity.clone(),
+            _ => place.constant.as_ref().map(|constant| constant.identity.clone()),
         };
         let identities: SmallVec<[_; 4]> = inputs.iter().map(identity_of).collect();
         let input = |(place, identity)| Input {

@@ -12,9 +12,10 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use xla_hlo::Metadata;
 
+use crate::arguments::InputArgs;
 use crate::compiler::CompilerArgs;
 use crate::report::WrongUsage;
-use crate::{inputs, opt, outputs, program};
+use crate::{opt, outputs, program};
 
 const MAX_LINE_CHARS: usize = 40;
 
@@ -36,6 +37,8 @@ pub struct Args {
     /// Write to a file; one named .svg is drawn [default: DOT on standard output]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "Inputs, for a program with open sizes")]
+    inputs: InputArgs,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -76,7 +79,7 @@ enum Kind {
 
 pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     let output = args.output.as_deref();
-    let format = output.map(inputs::extension).unwrap_or_default();
+    let format = output.map(outputs::extension).unwrap_or_default();
     if matches!(&*format, "png" | "pdf" | "jpg" | "jpeg") {
         bail!(WrongUsage(format!(
             "only .svg is drawn; for .{format}, leave out --output and pipe to `dot -T{format}`"
@@ -84,7 +87,7 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     }
     let (client, module) = (
         compiler.client(),
-        crate::devices::for_each_device(program::load(&args.program)?, compiler)?,
+        crate::devices::for_each_device(program::load(&args.program, &args.inputs)?, compiler)?,
     );
     let wanted = args.computation.as_deref();
     let mut panels = match args.stage {

@@ -131,3 +131,54 @@ fn a_long_chain_of_reshapes_and_transposes_compiles() {
     desk.write("chain.hlo", format!("v0 = f32[6,35] parameter(0)\n{links}"));
     assert_eq!(desk.ok("run chain.hlo -o /dev/null --check"), "");
 }
+
+/// For two platforms, the second of which is a CPU. It gives `0, 1, ...` as far as its input is long, twice over.
+const OPEN_SIZES: &str = r#"
+func.func @main(%platform: tensor<i32> {jax.global_constant = "_platform_index"}, %x: tensor<?xf32>) -> tensor<?xf32> {
+  %n = stablehlo.get_dimension_size %x, dim = 0 : (tensor<?xf32>) -> tensor<i32>
+  %zero = stablehlo.constant dense<0> : tensor<i32>
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %four = stablehlo.constant dense<4> : tensor<i32>
+  %fits = stablehlo.compare LT, %n, %four : (tensor<i32>, tensor<i32>) -> tensor<i1>
+  stablehlo.custom_call @shape_assertion(%fits, %n) {error_message = "args[0].shape = (n,). 'n' = {0}"} : (tensor<i1>, tensor<i32>) -> ()
+  %sizes = stablehlo.reshape %n : (tensor<i32>) -> tensor<1xi32>
+  %rule = "stablehlo.case"(%platform) ({ stablehlo.return %zero : tensor<i32> }, { stablehlo.return %one : tensor<i32> }) : (tensor<i32>) -> tensor<i32>
+  %y = "stablehlo.case"(%rule) ({
+    %0 = stablehlo.custom_call @cu_iota(%sizes) {indices_of_shape_operands = dense<0> : tensor<1xi64>} : (tensor<1xi32>) -> tensor<?xf32>
+    stablehlo.return %0 : tensor<?xf32>
+  }, {
+    %0 = stablehlo.dynamic_iota %sizes, dim = 0 : (tensor<1xi32>) -> tensor<?xf32>
+    stablehlo.return %0 : tensor<?xf32>
+  }) : (tensor<i32>) -> tensor<?xf32>
+  %z = stablehlo.concatenate %y, %y, dim = 0 : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>
+  return %z : tensor<?xf32>
+}"#;
+
+#[test]
+fn open_sizes_come_from_the_inputs_or_from_an_option() {
+    let desk = Desk::new();
+    desk.write("open.mlir", OPEN_SIZES);
+    desk.save_npy("x.npy", &Literal::vector(&[7f32; 3]));
+    assert_eq!(desk.ok("run open.mlir -i x.npy --check"), "f32[6] {0, 1, 2, 0, 1, 2}\n");
+    assert_eq!(desk.ok("run open.mlir --size n=2"), "f32[4] {0, 1, 0, 1}\n");
+    assert!(desk.ok("opt open.mlir -i x.npy").contains("f32[6]"));
+    assert!(desk.ok("bench open.mlir -i x.npy --seconds 0").contains("warm run"));
+    desk.fails("graph open.mlir", 0, "warning: with no --input or --size, 1 is taken for `n`");
+    desk.fails("run open.mlir --size n=4", 1, "error: args[0].shape = (n,). 'n' = 4");
+    desk.fails(
+        "run open.mlir --size m=4",
+        2,
+        "no size is named `m`; the program's open sizes are `n`",
+    );
+}
+
+#[test]
+fn a_platforms_index_may_come_before_the_inputs() {
+    let desk = Desk::new();
+    desk.write("open.mlir", OPEN_SIZES);
+    desk.save_npy("x.npy", &Literal::vector(&[7f32]));
+    desk.save_npy("gpu.npy", &Literal::scalar(0));
+    desk.save_npy("cpu.npy", &Literal::scalar(1));
+    assert_eq!(desk.ok("run open.mlir -i cpu.npy -i x.npy"), "f32[2] {0, 0}\n");
+    desk.fails("run open.mlir -i gpu.npy -i x.npy", 1, "cu_iota");
+}

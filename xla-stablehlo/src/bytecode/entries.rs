@@ -9,9 +9,9 @@ use xla_hlo::{ElementKind, Scalar, Shape, Source};
 
 use super::reader::Reader;
 use crate::attribute::{Attribute, Dictionary, Tensor, type_name};
-use crate::ir::{
-    DYNAMIC_SHAPES, MAX_NESTING, QUANTISED_TYPES, Result, Type, location_text, of_element,
-    scalar_type, tensor_type, too_deep, tuple_type,
+use crate::ir::{MAX_NESTING, Result, location_text, too_deep};
+use crate::types::{
+    DYNAMIC_SHAPES, QUANTISED_TYPES, Type, of_element, scalar_type, tensor_type, tuple_type,
 };
 
 /// VHLO's type codes.

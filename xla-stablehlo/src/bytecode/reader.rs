@@ -12,7 +12,7 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn fail(&self, message: impl ToString) -> Failure {
-        Failure { offset: self.offset, message: message.to_string() }
+        Failure::new(self.offset, message)
     }
 
     pub fn take(&mut self, len: usize) -> Result<Self> {

@@ -37,7 +37,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn fail(&self, message: impl ToString) -> Failure {
-        Failure { offset: self.offset, message: message.to_string() }
+        Failure::new(self.offset, message)
     }
 
     pub fn expected(&self, what: &str) -> Failure {

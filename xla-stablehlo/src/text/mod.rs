@@ -16,9 +16,8 @@ use xla_literal::Bytes;
 use self::cursor::Cursor;
 pub(crate) use self::types::element_type;
 use crate::attribute::{Attribute, Dictionary};
-use crate::ir::{
-    Argument, MAX_NESTING, Operation, Region, Result, Type, ValueId, short_name, too_deep,
-};
+use crate::ir::{Argument, MAX_NESTING, Operation, Region, Result, ValueId, short_name, too_deep};
+use crate::types::Type;
 
 /// The top-level operations of `text`.
 pub(crate) fn parse(text: &str) -> Result<Vec<Operation>> {

@@ -5,7 +5,8 @@
 
 use super::{Declared, Parser};
 use crate::attribute::Attribute;
-use crate::ir::{Argument, Operation, Region, Result, Type, of_element, short_name};
+use crate::ir::{Argument, Operation, Region, Result, short_name};
+use crate::types::{Type, of_element, open_type};
 
 /// The attribute that an op's syntax calls `key`. Bare values are called "0", "1", ... in order.
 fn attribute_name<'k>(op: &str, key: &'k str) -> &'k str {
@@ -253,10 +254,9 @@ impl Parser<'_> {
 
     /// The region that `applies name` stands for.
     fn applying(&mut self, name: &str, offset: usize, results: &[Type]) -> Region {
-        let array = results.first().and_then(|ty| ty.as_ref().ok()?.shape.as_array());
-        let ty: Type = array
-            .map(|array| of_element(array.element_type()))
-            .ok_or_else(|| "the result is not a static tensor".into());
+        let ty: Type = (results.first().and_then(open_type))
+            .map(|tensor| of_element(tensor.element))
+            .ok_or_else(|| "the result is not a tensor".into());
         let [lhs, rhs, result] = [0, 1, 2].map(|i| self.value_count + i);
         self.value_count += 3;
         let applied = Operation {

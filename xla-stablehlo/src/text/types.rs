@@ -3,9 +3,8 @@
 use xla_hlo::{ElementType, Shape};
 
 use super::Parser;
-use crate::ir::{
-    DYNAMIC_SHAPES, QUANTISED_TYPES, Result, Type, of_element, tensor_type, tuple_type,
-};
+use crate::ir::Result;
+use crate::types::{DYNAMIC_SHAPES, QUANTISED_TYPES, Type, of_element, tensor_type, tuple_type};
 
 /// The element type that MLIR spells `name`, if it is not complex.
 pub(crate) fn element_type(name: &str) -> Option<ElementType> {

@@ -11,13 +11,6 @@ use crate::attribute::{Attribute, MAX_CUSTOM_CALL_BYTES};
 use crate::ir::{Operation, Result};
 
 impl Site<'_, '_> {
-    /// Calls the function that the attribute `key` names.
-    pub(super) fn call(&mut self, key: &str) -> Result<Vec<InstrId>> {
-        let callee = self.translator.function(self.op.get(key, Attribute::as_str)?, self.op)?;
-        let result = self.apply(Op::Call(callee))?;
-        self.results(result)
-    }
-
     pub(super) fn composite(&mut self) -> Result<Vec<InstrId>> {
         match self.op.get("name", Attribute::as_str)?.strip_prefix("chlo.") {
             Some("top_k") => self.top_k(),
@@ -27,7 +20,15 @@ impl Site<'_, '_> {
     }
 
     pub(super) fn custom_call(&mut self) -> Result<Vec<InstrId>> {
+        self.operands.truncate(self.operands.len().saturating_sub(self.shape_operands()?.len()));
         match self.op.get("call_target_name", Attribute::as_str)? {
+            "shape_assertion" if self.translator.solves_sizes => self.shape_assertion(),
+            "stablehlo.dynamic_reduce_window" => self.dynamic_reduce_window(),
+            "stablehlo.dynamic_rng_bit_generator" => self.dynamic_rng_bit_generator(),
+            "stablehlo.dynamic_top_k" => {
+                self.operands.truncate(1);
+                self.largest(self.known_size(1)?)
+            }
             "mhlo.topk" => self.top_k(),
             "mhlo.erf" => self.unary(UnaryOp::Erf),
             "mhlo.tan" => self.unary(UnaryOp::Tan),
@@ -35,7 +36,7 @@ impl Site<'_, '_> {
             // Kernels of jaxlib's, which an exported program would lack. As formulas they fuse, too.
             "cpu_lgamma_ffi" => self.special_function("lgamma"),
             "cpu_digamma_ffi" => self.special_function("digamma"),
-            "ApproxTopK" => self.approximate_top_k(),
+            "ApproxTopK" | "stablehlo.dynamic_approx_top_k" => self.approximate_top_k(),
             target @ ("Sharding" | "SPMDFullToShardShape" | "SPMDShardToFullShape") => {
                 self.annotation(target)
             }
@@ -58,7 +59,11 @@ impl Site<'_, '_> {
     }
 
     pub(super) fn top_k(&mut self) -> Result<Vec<InstrId>> {
-        let k = self.result_array(0)?.dims().last().copied().unwrap_or(0);
+        let last = self.array(self.operand(0)?)?.rank().saturating_sub(1);
+        self.largest(self.result_size(0, last)?)
+    }
+
+    fn largest(&mut self, k: usize) -> Result<Vec<InstrId>> {
         let op = self.op;
         let options = op.find("mhlo.attributes").or_else(|| op.find("composite_attributes"));
         let largest =
@@ -70,12 +75,10 @@ impl Site<'_, '_> {
     /// The exact answer is a valid approximation: sort with the given comparator, and keep as many as the result holds.
     fn approximate_top_k(&mut self) -> Result<Vec<InstrId>> {
         let op = self.op;
-        let comparator =
-            op.get("called_computations", |names| names.as_list()?.first()?.as_str())?;
         let dimension = op.get(config_key(op), |config| {
             config.as_dictionary()?.find("reduction_dim")?.as_size()
         })?;
-        let comparator = self.translator.function(comparator, op)?;
+        let comparator = self.called_computation()?;
         self.operands.truncate(op.results.len());
         let sorted = self.apply(Op::Sort { dimension, comparator })?;
         let kept = self.result_array(0)?.dims().get(dimension).copied().unwrap_or(0);
@@ -143,13 +146,15 @@ impl Site<'_, '_> {
         }
         let operands: Vec<_> =
             self.operands.iter().map(|&id| self.body.computation[id].shape.clone()).collect();
+        let unused = self.op.operands.len() - operands.len();
         let operands = op.get_or("operand_layouts", operands.clone(), |orders| {
-            with_layouts(&operands, orders)
+            let orders = orders.as_list()?;
+            with_layouts(&operands, orders.get(..orders.len().checked_sub(unused)?)?)
         })?;
         let result =
             op.get_or("result_layouts", result.clone(), |orders| match result.as_tuple() {
-                Some(elements) => Shape::tuple(with_layouts(elements, orders)?).ok(),
-                None => with_layouts(std::slice::from_ref(result), orders)?.pop(),
+                Some(elements) => Shape::tuple(with_layouts(elements, orders.as_list()?)?).ok(),
+                None => with_layouts(std::slice::from_ref(result), orders.as_list()?)?.pop(),
             })?;
         Ok(Convention { api_version, layouts: Some((operands, result)), aliases })
     }
@@ -166,8 +171,8 @@ fn alias(attribute: &Attribute) -> Option<Alias> {
 }
 
 /// The shapes, each array with the minor-to-major order that is listed for it.
-fn with_layouts(shapes: &[Shape], orders: &Attribute) -> Option<Vec<Shape>> {
-    let orders = orders.as_list().filter(|orders| orders.len() == shapes.len())?;
+fn with_layouts(shapes: &[Shape], orders: &[Attribute]) -> Option<Vec<Shape>> {
+    let orders = Some(orders).filter(|orders| orders.len() == shapes.len())?;
     let with_layout = |(shape, order): (&Shape, &Attribute)| match shape {
         Shape::Array(array) => {
             Some(array.with_layout(Layout::new(&order.as_sizes()?).ok()?).ok()?.into())

@@ -91,6 +91,9 @@ impl<'p> Site<'_, 'p> {
     }
 
     pub(super) fn conditional(&mut self) -> Result<Vec<InstrId>> {
+        if let Some(taken) = self.known_branch()? {
+            return self.inline(taken, &[]);
+        }
         let (mut branches, mut operands) = (Vec::new(), vec![self.operand(0)?]);
         for region in &self.op.regions {
             let captures = self.captured_by(std::slice::from_ref(region))?;
@@ -108,6 +111,20 @@ impl<'p> Site<'_, 'p> {
         self.results(result)
     }
 
+    /// The others may be for other platforms or other sizes, and need not be valid for these.
+    fn known_branch(&self) -> Result<Option<&'p Region>> {
+        let choice = self.known(self.operand(0)?).filter(|_| self.translator.solves_sizes);
+        let Some(choice) = choice.and_then(|choice| choice.scalars().next()?.as_integer()) else {
+            return Ok(None);
+        };
+        let last = self.op.regions.len().saturating_sub(1);
+        let position = match &*self.op.name {
+            "if" => usize::from(choice == 0),
+            _ => usize::try_from(choice).map_or(last, |position| position.min(last)),
+        };
+        self.region(position).map(Some)
+    }
+
     /// Region `position` as a computation on elements.
     fn element_function(&mut self, position: usize) -> Result<ComputationId> {
         let region = self.region(position)?;
@@ -117,7 +134,7 @@ impl<'p> Site<'_, 'p> {
         }
         let mut body = self.body_with(&self.op.name, &captures);
         let mut inner = self.within(&mut body);
-        let arguments = inner.parameters(region)?;
+        let arguments = inner.parameters(region, &[])?;
         let results = inner.inline(region, &arguments)?;
         let root = inner.one_or_tuple(&results)?;
         Ok(inner.finish(root))
@@ -202,8 +219,7 @@ impl<'p> Site<'_, 'p> {
 
     /// The comparison `select`, for elements that have been promoted to the result's type. Narrowing them again is exact.
     fn on_promoted(&mut self, select: ComputationId) -> Result<ComputationId> {
-        let (own, promoted) =
-            (self.array(self.operand(0)?)?.element_type(), self.result_array(0)?.element_type());
+        let (own, promoted) = (self.array(self.operand(0)?)?.element_type(), self.result_type(0)?);
         if own == promoted {
             return Ok(select);
         }
@@ -221,8 +237,7 @@ impl<'p> Site<'_, 'p> {
         let positions =
             (0..self.operands.len()).filter(|&position| !(has_indices && position == count));
         for (position, result) in positions.zip((0..count).cycle()) {
-            let (operand, ty) =
-                (self.operands[position], self.result_array(result)?.element_type());
+            let (operand, ty) = (self.operands[position], self.result_type(result)?);
             self.operands[position] = self.emit(|e| e.convert(operand, ty))?;
         }
         Ok(())

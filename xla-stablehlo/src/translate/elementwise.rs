@@ -39,8 +39,8 @@ impl<'p> Site<'_, 'p> {
             }),
             "select" => Op::Select,
             "clamp" => Op::Clamp,
-            "convert" => Op::Convert(self.result_array(0)?.element_type()),
-            "bitcast_convert" => Op::BitcastConvert(self.result_array(0)?.element_type()),
+            "convert" => Op::Convert(self.result_type(0)?),
+            "bitcast_convert" => Op::BitcastConvert(self.result_type(0)?),
             "reduce_precision" => {
                 let bits = |key| op.get(key, |bits| u32::try_from(bits.as_integer()?).ok());
                 Op::ReducePrecision {
@@ -51,7 +51,7 @@ impl<'p> Site<'_, 'p> {
             "constant_like" => {
                 let (shape, value) =
                     (self.result_array(0)?, op.get("value", Attribute::as_scalar)?);
-                let mut filled = self.emit(|e| e.splat(shape, value))?;
+                let mut filled = self.emit(|e| e.splat(&shape, value))?;
                 for dimension in self.bounded_dimensions() {
                     let size = self.add(Op::GetDimensionSize(dimension), &[self.operand(0)?])?;
                     filled = self.emit(|e| set_dimension_size(e, filled, dimension, size))?;
@@ -98,7 +98,8 @@ impl<'p> Site<'_, 'p> {
         if self.operands.iter().filter(is_array).count() > 1 {
             self.refuse_dynamic_stretching(self.operands.len())?;
         }
-        let sizes = self.result_array(0)?.dims();
+        let result = self.result_array(0)?;
+        let sizes = result.dims();
         for position in 0..self.operands.len() {
             let operand = self.operands[position];
             let trailing: Dims =

@@ -6,21 +6,30 @@ mod calls;
 mod control;
 mod devices;
 mod elementwise;
+mod functions;
 mod inert;
+mod sizes;
 mod structured;
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use xla_hlo::interchange::{Census, Declared, ReadOp, lower_bounded_sizes};
 use xla_hlo::{
-    Alias, ArrayShape, Computation, ComputationId, Emitter, InferError, InstrId, MAX_CALL_DEPTH,
-    Metadata, Module, Op, Shape, ShapeIndex,
+    Alias, ArrayShape, Computation, ComputationId, ElementType, Emitter, InferError, InstrId,
+    MAX_CALL_DEPTH, Metadata, Module, Op, Shape, ShapeIndex,
 };
 
+use self::functions::Translated;
+pub(crate) use self::functions::{Given, position_of_main};
 use crate::Program;
 use crate::attribute::Attribute;
-use crate::ir::{Failure, Operation, Region, Result, Type, ValueId};
+use crate::ir::{Failure, Operation, Region, Result, ValueId};
+use crate::types::{NoShape, Type, open_type};
+
+/// A function is translated once for each way that it is called, so a short program could otherwise take any time.
+const MAX_SOLVED_OPERATIONS: usize = 1 << 21;
 
 /// Where a program came from.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,11 +40,12 @@ pub(crate) enum Form {
     Bytecode,
 }
 
-/// The program that the top-level `operations` describe: one `module`, or bare functions.
-pub(crate) fn program(operations: &[Operation], form: Form) -> Result<Program> {
+/// The program that the top-level `operations` describe: one `module`, or bare functions. If `main` is
+/// `given` its arguments, sizes that the types leave open are solved from those.
+pub(crate) fn program(operations: &[Operation], form: Form, given: &[Given]) -> Result<Program> {
     Census::take(|census| {
         let mut translator = Translator::new(form, census.clone());
-        let program = translator.program(operations);
+        let program = translator.program(operations, given);
         *census = translator.census;
         program
     })
@@ -53,10 +63,13 @@ impl<'p> Translator<'p> {
             census,
             custom_call_bytes: 0,
             depth: 0,
+            solves_sizes: false,
+            operations: 0,
         }
     }
 
-    fn program(&mut self, operations: &'p [Operation]) -> Result<Program> {
+    fn program(&mut self, operations: &'p [Operation], given: &[Given]) -> Result<Program> {
+        self.solves_sizes = !given.is_empty();
         let (mut body, mut counts) = (operations, [None; 2]);
         let offset = operations.first().map_or(0, |op| op.offset);
         if let [module] = operations
@@ -69,14 +82,12 @@ impl<'p> Translator<'p> {
         }
         self.census
             .state(&mut self.module, counts[0], counts[1])
-            .map_err(|message| Failure { offset, message })?;
+            .map_err(|message| Failure::new(offset, message))?;
         body.iter()
             .filter(|op| op.name == "sdy.mesh")
             .try_for_each(|mesh| self.define_mesh(mesh))?;
-        for function in body.iter().filter(|op| op.name != "sdy.mesh") {
-            if function.name != "func" {
-                return Err(function.fail(format!("expected a function, found {}", function.name)));
-            }
+        let main = &body[position_of_main(body)?];
+        for function in body.iter().filter(|op| op.name == "func") {
             if self
                 .functions
                 .insert(function.get("sym_name", Attribute::as_str)?, function)
@@ -85,11 +96,7 @@ impl<'p> Translator<'p> {
                 return Err(function.fail("a function of this name is already defined"));
             }
         }
-        let only = self.functions.iter().next().filter(|_| self.functions.len() == 1);
-        let Some((&name, &main)) = self.functions.get_key_value("main").or(only) else {
-            return Err(Failure { offset, message: "there is no function named main".into() });
-        };
-        self.function(name, main)?;
+        self.function(main.get("sym_name", Attribute::as_str)?, given.to_vec(), main)?;
         let result = self.declared_result(main);
         let parameters = self.interface_shardings(main, "arg_attrs")?;
         let results = self.interface_shardings(main, "res_attrs")?;
@@ -163,7 +170,7 @@ fn donations(main: &Operation, entry: &Computation) -> Vec<Alias> {
 struct Translator<'p> {
     module: Module,
     functions: FxHashMap<&'p str, &'p Operation>,
-    translated: FxHashMap<&'p str, ComputationId>,
+    translated: FxHashMap<(&'p str, Vec<Given>), Rc<Translated>>,
     /// The computation for each CHLO op and operand shapes that has been met.
     decompositions: FxHashMap<(&'p str, Vec<ArrayShape>), ComputationId>,
     /// The types of the values that are declared with a bounded dynamic size.
@@ -172,6 +179,9 @@ struct Translator<'p> {
     census: Census,
     custom_call_bytes: usize,
     depth: usize,
+    solves_sizes: bool,
+    /// How many have been translated.
+    operations: usize,
 }
 
 /// A computation that is being written.
@@ -213,33 +223,6 @@ impl<'p> Translator<'p> {
             })
         });
         Declared { shape: self.module.entry().result_shape().clone(), bounded: places.collect() }
-    }
-
-    /// The computation for the function `name`, which `caller` needs.
-    fn function(&mut self, name: &'p str, caller: &Operation) -> Result<ComputationId> {
-        if let Some(&id) = self.translated.get(name) {
-            return Ok(id);
-        }
-        let op = *self
-            .functions
-            .get(name)
-            .ok_or_else(|| caller.fail(format!("function @{name} is not defined")))?;
-        let mut body = Body::new(name);
-        let mut site = Site { translator: self, body: &mut body, op, operands: Vec::new() };
-        let region = site.region(0)?;
-        let arguments = site.parameters(region)?;
-        let results = site.inline(region, &arguments)?;
-        let declared = op.get_or("result_count", results.len(), Attribute::as_size)?;
-        if declared != results.len() {
-            return Err(op.fail(format!(
-                "function @{name} declares {declared} results, but returns {}",
-                results.len()
-            )));
-        }
-        let root = site.one_or_tuple(&results)?;
-        let id = site.finish(root);
-        self.translated.insert(name, id);
-        Ok(id)
     }
 }
 
@@ -299,20 +282,65 @@ impl<'p> Site<'_, 'p> {
             .ok_or_else(|| self.fail(format!("expected a tensor, found {shape}")))
     }
 
-    fn result_array(&self, position: usize) -> Result<&'p ArrayShape> {
-        let (_, ty) = self
-            .op
-            .results
-            .get(position)
-            .ok_or_else(|| self.fail(format!("result {position} is missing")))?;
-        self.op
-            .shape_of(ty)?
-            .as_array()
-            .ok_or_else(|| self.fail(format!("result {position} must be a tensor")))
+    fn declared(&self, position: usize) -> Result<&'p Type> {
+        let result = self.op.results.get(position).map(|(_, ty)| ty);
+        result.ok_or_else(|| self.fail(format!("result {position} is missing")))
+    }
+
+    fn result_shape(&self, position: usize) -> Result<Shape> {
+        match self.declared(position)? {
+            Err(NoShape::Open(open)) if self.translator.solves_sizes => {
+                Ok(self.solved_result(position, open)?.into())
+            }
+            ty => self.op.shape_of(ty).cloned(),
+        }
+    }
+
+    fn result_array(&self, position: usize) -> Result<ArrayShape> {
+        let array = self.result_shape(position)?.as_array().cloned();
+        array.ok_or_else(|| self.fail(format!("result {position} must be a tensor")))
+    }
+
+    fn result_type(&self, position: usize) -> Result<ElementType> {
+        match self.declared(position)? {
+            Err(NoShape::Open(open)) => Ok(open.element),
+            _ => Ok(self.result_array(position)?.element_type()),
+        }
+    }
+
+    /// One size of a result, which its type must state.
+    fn result_size(&self, position: usize, dimension: usize) -> Result<usize> {
+        let size = open_type(self.declared(position)?).and_then(|ty| *ty.sizes.get(dimension)?);
+        size.ok_or_else(|| {
+            self.fail(format!("result {position} lacks the size of dimension {dimension}"))
+        })
     }
 
     fn result_shapes(&self) -> Result<Vec<Shape>> {
-        self.op.results.iter().map(|(_, ty)| self.op.shape_of(ty).cloned()).collect()
+        (0..self.op.results.len()).map(|position| self.result_shape(position)).collect()
+    }
+
+    /// Fails unless `ty` has a shape, or can be given one.
+    fn check_supported(&self, ty: &Type) -> Result<()> {
+        match ty {
+            Err(NoShape::Open(_)) if self.translator.solves_sizes => Ok(()),
+            _ => self.op.shape_of(ty).map(drop),
+        }
+    }
+
+    fn check_type(&self, what: &str, ty: &Type, value: InstrId) -> Result<()> {
+        let found = &self.body.computation[value].shape;
+        let declared = match ty {
+            Ok(declared) if declared.shape != *found => declared.shape.to_string(),
+            Err(NoShape::Open(open))
+                if !found.as_array().is_some_and(|array| open.admits(array)) =>
+            {
+                open.to_string()
+            }
+            _ => return Ok(()),
+        };
+        let found = format!("the operands and attributes give {found}");
+        Err(self.fail(format!("{what} is declared as {declared}, but {found}")))
     }
 
     fn region(&self, position: usize) -> Result<&'p Region> {
@@ -347,29 +375,13 @@ impl<'p> Site<'_, 'p> {
     /// Moves the body into the module.
     fn finish(&mut self, root: InstrId) -> ComputationId {
         self.body.computation.set_root(root);
-        self.translator
-            .module
-            .push(std::mem::replace(&mut self.body.computation, Computation::new("")))
-    }
-
-    /// A parameter for each of the region's arguments, under the name that its location gives.
-    fn parameters(&mut self, region: &Region) -> Result<Vec<InstrId>> {
-        let mut parameters = Vec::new();
-        for (index, argument) in region.arguments.iter().enumerate() {
-            let id = self.add(
-                Op::Parameter { index, shape: self.op.shape_of(&argument.ty)?.clone() },
-                &[],
-            )?;
-            let name = argument
-                .source
-                .as_ref()
-                .map(|source| &*source.op_name)
-                .filter(|name| !name.is_empty());
-            *self.body.computation.metadata_mut(id) =
-                Metadata { name: name.map(Into::into), source: argument.source.clone() };
-            parameters.push(id);
-        }
-        Ok(parameters)
+        let whole = std::mem::replace(&mut self.body.computation, Computation::new(""));
+        let solves_sizes = self.translator.solves_sizes;
+        self.translator.module.push(if solves_sizes {
+            sizes::without_spent_sizes(&whole)
+        } else {
+            whole
+        })
     }
 
     /// Translates a region into this body, and returns what it returns.
@@ -413,7 +425,13 @@ impl<'p> Site<'_, 'p> {
         let op = self.op;
         // Shardy's ops have builtin types, which are not decoded.
         let is_annotation = op.name.starts_with("sdy.") || op.name == "unrealized_conversion_cast";
-        let declared = if is_annotation { Vec::new() } else { self.result_shapes()? };
+        let declared = if is_annotation { &[] } else { &op.results[..] };
+        declared.iter().try_for_each(|(_, ty)| self.check_supported(ty))?;
+        self.translator.operations += 1;
+        if self.translator.solves_sizes && self.translator.operations > MAX_SOLVED_OPERATIONS {
+            let limit = format!("the limit of {MAX_SOLVED_OPERATIONS} operations");
+            return Err(self.fail(format!("at these sizes the program is over {limit}")));
+        }
         let mut results = self.dispatch()?;
         self.annotate_results(&mut results)?;
         if self.translator.form == Form::Text
@@ -431,11 +449,10 @@ impl<'p> Site<'_, 'p> {
                 op.results.len()
             )));
         }
-        for (declared, &result) in declared.iter().zip(&results) {
-            let inferred = &self.body.computation[result].shape;
-            if inferred != declared {
-                let found = format!("the operands and attributes give {inferred}");
-                return Err(self.fail(format!("a result is declared as {declared}, but {found}")));
+        for ((_, ty), result) in declared.iter().zip(&mut results) {
+            self.check_type("a result", ty, *result)?;
+            if self.translator.solves_sizes {
+                *result = self.folded(*result)?;
             }
         }
         op.results.iter().for_each(|(id, ty)| self.translator.declare(*id, ty));

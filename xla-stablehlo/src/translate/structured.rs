@@ -41,7 +41,7 @@ impl Site<'_, '_> {
                 return Ok(vec![self.with_listed_sizes(repeated, 1)?]);
             }
             "iota" | "dynamic_iota" => {
-                let shape = self.result_array(0)?.clone();
+                let shape = self.result_array(0)?;
                 let iota = self.add(Op::Iota { shape, dimension: size("iota_dimension")? }, &[])?;
                 return Ok(vec![self.with_listed_sizes(iota, 0)?]);
             }
@@ -53,6 +53,9 @@ impl Site<'_, '_> {
             "transpose" => Op::Transpose(sizes("permutation")?),
             "reverse" => Op::Reverse(sizes("dimensions")?),
             "concatenate" => Op::Concatenate(size("dimension")?),
+            "real_dynamic_slice" if self.known(self.operand(1)?).is_none() => {
+                return Ok(vec![self.slice_at_run_time()?]);
+            }
             "slice" | "real_dynamic_slice" => {
                 let ranges = self.triples(["start_indices", "limit_indices", "strides"], 1)?;
                 // A negative number becomes too large a one, which shape inference refuses.
@@ -119,7 +122,7 @@ impl Site<'_, '_> {
                     rhs_batch: optional_sizes("rhs_batching_dimensions")?,
                     lhs_contracting: contracting("lhs_contracting_dimensions", last)?,
                     rhs_contracting: contracting("rhs_contracting_dimensions", 0)?,
-                    result_type: self.result_array(0)?.element_type(),
+                    result_type: self.result_type(0)?,
                 }));
                 match self.algorithm()? {
                     Some(algorithm) => {
@@ -157,13 +160,11 @@ impl Site<'_, '_> {
                 let distribution = op.get("rng_distribution", |name| {
                     RngDistribution::from_name(&format!("rng_{}", name.as_str()?.to_lowercase()))
                 })?;
-                Op::Rng { distribution, shape: self.result_array(0)?.clone() }
+                Op::Rng { distribution, shape: self.result_array(0)? }
             }
             "rng_bit_generator" => Op::RngBitGenerator {
-                algorithm: op.get("rng_algorithm", |name| {
-                    RngAlgorithm::from_name(&format!("rng_{}", name.as_str()?.to_lowercase()))
-                })?,
-                shape: self.result_array(1)?.clone(),
+                algorithm: self.rng_algorithm()?,
+                shape: self.result_array(1)?,
             },
             "chlo.top_k" => return self.top_k(),
             "tuple" => Op::Tuple,
@@ -211,6 +212,12 @@ impl Site<'_, '_> {
         };
         let result = self.apply_read(ReadOp::Plain(hlo))?;
         self.results(result)
+    }
+
+    pub(super) fn rng_algorithm(&self) -> Result<RngAlgorithm> {
+        self.op.get("rng_algorithm", |name| {
+            RngAlgorithm::from_name(&format!("rng_{}", name.as_str()?.to_lowercase()))
+        })
     }
 
     /// The integers in the attribute `key`, or, for the "dynamic" form of an op, in the constant operand at `position`.
@@ -315,7 +322,7 @@ impl Site<'_, '_> {
             dims,
             feature_group_count: size("feature_group_count", 1)?,
             batch_group_count: size("batch_group_count", 1)?,
-            result_type: self.result_array(0)?.element_type(),
+            result_type: self.result_type(0)?,
         })))
     }
 
