@@ -40,6 +40,7 @@ pub(crate) struct State {
     pub mesh: Mesh,
     scopes: Scopes,
     sources: FxHashMap<&'static Location<'static>, Arc<Source>>,
+    label: Option<Metadata>,
     error: Option<BuildError>,
 }
 
@@ -68,6 +69,7 @@ impl XlaBuilder {
             parameters: Vec::new(),
             mesh: Mesh::default(),
             sources: FxHashMap::default(),
+            label: None,
             error: None,
         };
         state.scopes.open(name);
@@ -200,6 +202,20 @@ impl XlaBuilder {
         Value { builder: self, node: None }
     }
 
+    /// The first mistake so far, which [`build`](Self::build) would report.
+    pub fn mistake(&self) -> Option<BuildError> {
+        self.state.borrow().error.clone()
+    }
+
+    /// Has profiles and errors call the ops from now on by this name, in place of the line of Rust that made them. It
+    /// is for a front end, whose users know their own program and not that code. An empty name is none.
+    pub fn set_label(&self, name: &str) {
+        let source =
+            || Arc::new(Source { op_name: name.into(), file: name.into(), ..Source::default() });
+        self.state.borrow_mut().label =
+            Some(Metadata { name: None, source: (!name.is_empty()).then(source) });
+    }
+
     /// Runs `body` on the innermost open computation, with `operands` as it knows them.
     #[track_caller]
     pub(crate) fn emit<'b>(
@@ -289,10 +305,13 @@ impl State {
                 ..Source::default()
             })
         };
-        let source = Arc::clone(self.sources.entry(location).or_insert_with(source));
+        let metadata = self.label.clone().unwrap_or_else(|| {
+            let source = self.sources.entry(location).or_insert_with(source);
+            Metadata { name: None, source: Some(Arc::clone(source)) }
+        });
         let scope = self.scopes.innermost();
         let mut emitter = Emitter::new(&mut self.module, &mut scope.computation);
-        emitter.metadata = Metadata { name: None, source: Some(source) };
+        emitter.metadata = metadata;
         (emitter, scope.serial)
     }
 }

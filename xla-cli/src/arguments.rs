@@ -41,6 +41,8 @@ pub struct Supply<'a> {
     options: &'a InputArgs,
     /// Those that had to be read to get the module.
     read: Cell<Option<Vec<Literal>>>,
+    /// How many of the last ones are the model's own.
+    weights: usize,
     /// The time that getting it took, without that of reading them.
     pub specializing: Duration,
 }
@@ -56,7 +58,9 @@ impl InputArgs {
     /// The module for these inputs.
     pub fn specialize(&self, definition: &Definition, need: Need) -> Result<(Module, Supply<'_>)> {
         self.check_sizes(definition.inputs())?;
-        let mut supply = Supply { options: self, read: None.into(), specializing: Duration::ZERO };
+        let weights = definition.weights().len();
+        let mut supply =
+            Supply { options: self, read: None.into(), weights, specializing: Duration::ZERO };
         if let Some(module) = definition.fixed_module() {
             return Ok((module.clone(), supply));
         }
@@ -131,11 +135,16 @@ impl Supply<'_> {
         let arguments = Arguments::for_shapes(module, parameters);
         Ok(self.options.gather(arguments, Need::Values)?.into_values(parameters)?)
     }
-}
 
-/// Moves arguments to the device one at a time, so that the host never holds them twice.
-pub fn upload(client: &Client, arguments: Vec<Literal>) -> Result<Vec<Data>> {
-    arguments.into_iter().map(|literal| Ok(client.transfer_to_server(&literal)?)).collect()
+    /// Moves arguments to the device one at a time, so that the host never holds them twice. Weights stay where they are.
+    pub fn upload(&self, client: &Client, arguments: Vec<Literal>) -> Result<Vec<Data>> {
+        let inputs = arguments.len() - self.weights;
+        let one = |(position, literal)| match position < inputs {
+            true => client.transfer_to_server(&literal),
+            false => client.share_with_server(&literal),
+        };
+        Ok(arguments.into_iter().enumerate().map(one).collect::<Result<_, _>>()?)
+    }
 }
 
 /// Floats lie between -1 and 1. Integers are small and not negative, as they are often indices or counts.

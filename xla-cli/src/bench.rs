@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use xla_hlo::{Module, Shape, ShapeIndex};
 use xla_service::{Argument, Buffer, Client, Data, ExecuteOptions, LocalExecutable, Program};
 
-use crate::arguments::{InputArgs, Need, Supply, upload};
+use crate::arguments::{InputArgs, Need, Supply};
 use crate::compiler::CompilerArgs;
 use crate::devices::Spread;
 use crate::program::Source;
@@ -26,7 +26,7 @@ Examples:
 Arguments stay on the device. A result that the module aliases to a parameter is that parameter's
 argument in the next run.")]
 pub struct Args {
-    /// HLO text, an HloModuleProto, or StableHLO; `-` is standard input
+    /// HLO text, an HloModuleProto, StableHLO or ONNX; `-` is standard input
     program: PathBuf,
     #[command(flatten)]
     inputs: InputArgs,
@@ -62,11 +62,13 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
         outputs::check_destination(path, &module.result_at_bounds())?;
     }
 
-    let mut runs = Runs::new(&client, &program, &module, upload(&client, supply.load(&module)?)?);
+    let mut runs =
+        Runs::new(&client, &program, &module, supply.upload(&client, supply.load(&module)?)?);
     let first_run = runs.time(1)?;
     let (warm_run, count) = runs.median(args.seconds)?;
     if let Some((path, result)) = args.output.as_ref().zip(runs.result.as_ref()) {
-        outputs::save_arrays(path, &module.trim_result(client.transfer_to_client(result)?)?)?;
+        let result = module.trim_result(client.transfer_to_client(result)?)?;
+        outputs::save_arrays(path, &outputs::names(&definition), &result)?;
     }
 
     let executable = program.as_local().context("the client is not local")?;
@@ -110,7 +112,7 @@ fn on_devices(args: &Args, spread: &Spread, supply: &Supply<'_>, parsed: Duratio
     args.output
         .iter()
         .zip(&result)
-        .try_for_each(|(path, result)| outputs::save_arrays(path, result))?;
+        .try_for_each(|(path, result)| outputs::save_arrays(path, &[], result))?;
     let times = Times {
         compile,
         first_run,

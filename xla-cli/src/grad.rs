@@ -18,7 +18,7 @@ Examples:
 The program's first result is a float scalar. The new one has the same parameters, and gives
 that scalar and then the gradient for each parameter that is listed.")]
 pub struct Args {
-    /// HLO text, an HloModuleProto, or StableHLO; `-` is standard input
+    /// HLO text, an HloModuleProto, StableHLO or ONNX; `-` is standard input
     program: PathBuf,
     /// The parameters to differentiate for, by number or name
     #[arg(long, value_name = "A,B", value_delimiter = ',', required = true)]
@@ -31,9 +31,10 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<()> {
-    let module = program::load(&args.program, &args.inputs)?;
+    let (module, weights) = program::load(&args.program, &args.inputs)?;
     let wrt = parameter_numbers(&module, &args.wrt)?;
-    program::save(&xla_grad::gradient(&module, &wrt)?, args.output.as_deref())
+    let gradient = program::with_weights_inside(xla_grad::gradient(&module, &wrt)?, &weights);
+    program::save(&gradient, args.output.as_deref())
 }
 
 fn parameter_numbers(module: &Module, asked: &[String]) -> Result<Vec<usize>> {

@@ -48,7 +48,7 @@ Examples:
   xla graph model.hlo --stage fused -o model.svg
   xla serve --port=1685
 
-A PROGRAM is HLO text, an HloModuleProto, StableHLO text or StableHLO bytecode; `-` is standard input.
+A PROGRAM is HLO text, an HloModuleProto, StableHLO, a JAX export or an ONNX model; `-` is standard input.
 The exit status is 0, 1 for a failure, or 2 for wrong usage. XLA_FLAGS is read, as by XLA,
 and XLARS_OPTIONS can force kernels, as in XLARS_OPTIONS=emitter=avx2,gemm=avx2.";
 

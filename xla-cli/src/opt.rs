@@ -20,7 +20,7 @@ Examples:
   xla opt model.hlo --stage asm           the machine code
   xla opt model.mlir --passes= -o m.pb    converted, with no pass run")]
 pub struct Args {
-    /// HLO text, an HloModuleProto, or StableHLO; `-` is standard input
+    /// HLO text, an HloModuleProto, StableHLO or ONNX; `-` is standard input
     #[arg(required_unless_present = "list_passes")]
     program: Option<PathBuf>,
     /// Run only these passes, once each, in this order
@@ -51,7 +51,11 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
         return outputs::emit(output, (names.join("\n") + "\n").as_bytes());
     };
     let as_proto = program::is_saved_as_proto(output)?;
-    let module = devices::for_each_device(program::load(path, &args.inputs)?, compiler)?;
+    let (module, weights) = program::load(path, &args.inputs)?;
+    // What is only shown need not have millions of numbers in it.
+    let is_saved = args.stage == Stage::Hlo && output.is_some();
+    let module = program::with_weights_inside(module, if is_saved { &weights } else { &[] });
+    let module = devices::for_each_device(module, compiler)?;
     if args.stage != Stage::Hlo {
         ensure!(
             args.passes.is_none() && !as_proto,

@@ -1,5 +1,6 @@
 //! Writing files whole or not at all.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufWriter, Cursor, Seek, Write};
 use std::path::Path;
@@ -8,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
 use xla_literal::packed::{self, PackedLiteralWriter};
 use xla_literal::{Literal, Shape, npy, npz, safetensors};
+use xla_model::Definition;
 
 use crate::report::say;
 
@@ -47,10 +49,18 @@ pub fn check_writable(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// What to call the results. Only an ONNX model's have names that users know them by.
+pub fn names(definition: &Definition) -> Vec<String> {
+    let names: Vec<_> = definition.outputs().iter().map(|port| port.name().to_owned()).collect();
+    let are_distinct = names.iter().collect::<HashSet<_>>().len() == names.len();
+    if definition.is_onnx() && are_distinct { names } else { Vec::new() }
+}
+
 /// Saves a result's arrays, depth first, in the format that the extension names, or else as `.npz`.
-pub fn save_arrays(path: &Path, result: &Literal) -> Result<()> {
+pub fn save_arrays(path: &Path, names: &[String], result: &Literal) -> Result<()> {
     let arrays = result.arrays();
-    let named = arrays.iter().enumerate().map(|(i, &array)| (format!("arr_{i}"), array));
+    let name = |i: usize| names.get(i).cloned().unwrap_or_else(|| format!("arr_{i}"));
+    let named = arrays.iter().enumerate().map(|(i, &array)| (name(i), array));
     write_atomically(path, |sink| {
         match extension(path).as_str() {
             "npy" => npy::write(sink, arrays[0])?,

@@ -1,11 +1,11 @@
 //! Reading a program, in whichever form it comes, and writing one.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use xla_hlo::Module;
 use xla_hlo::interchange::with_stand_ins;
+use xla_hlo::{Computation, Instr, Literal, Module, Op};
 use xla_model::Definition;
 
 use crate::arguments::{InputArgs, Need};
@@ -15,6 +15,7 @@ use crate::report::WrongUsage;
 /// A program's bytes, and what to call it in a message.
 pub struct Source {
     name: String,
+    path: Option<PathBuf>,
     bytes: Vec<u8>,
 }
 
@@ -28,18 +29,43 @@ impl Source {
             true => std::io::stdin().read_to_end(&mut piped).map(|_| piped),
             false => std::fs::read(path),
         };
-        Ok(Self { bytes: bytes.with_context(|| format!("cannot read {name}"))?, name })
+        let bytes = bytes.with_context(|| format!("cannot read {name}"))?;
+        Ok(Self { name, path: (path != "-").then(|| path.to_owned()), bytes })
     }
 
     /// The form is told by the contents, as a name says little and standard input has none.
     pub fn parse(self) -> Result<Definition> {
-        Definition::read(&self.bytes).context(self.name)
+        Definition::read_at(&self.bytes, self.path.as_deref()).context(self.name)
     }
 }
 
-/// The module for inputs of these shapes.
-pub fn load(path: &Path, inputs: &InputArgs) -> Result<Module> {
-    Ok(inputs.specialize(&Source::read(path)?.parse()?, Need::Shapes)?.0)
+/// The module for inputs of these shapes, and the weights that it takes after them.
+pub fn load(path: &Path, inputs: &InputArgs) -> Result<(Module, Vec<Literal>)> {
+    let definition = Source::read(path)?.parse()?;
+    Ok((inputs.specialize(&definition, Need::Shapes)?.0, definition.weights().to_vec()))
+}
+
+/// With constants in place of its last parameters, so that it can be run without the file that it came from.
+pub fn with_weights_inside(module: Module, weights: &[Literal]) -> Module {
+    if weights.is_empty() {
+        return module;
+    }
+    let (old, mut entry) = (module.entry(), Computation::new(module.entry().name.clone()));
+    let first = old.parameters().len() - weights.len();
+    for (_, instr) in old.iter() {
+        let op = match instr.op {
+            Op::Parameter { index, .. } if index >= first => {
+                Op::constant(weights[index - first].clone())
+            }
+            _ => instr.op.clone(),
+        };
+        entry.push(Instr { op, ..instr.clone() });
+    }
+    entry.set_root(old.root());
+    let mut new = Module::new(module.name.clone());
+    module.iter().take(module.len() - 1).for_each(|(_, callee)| _ = new.push(callee.clone()));
+    new.push(entry);
+    new
 }
 
 /// Writes HLO text, or a proto, that XLA can run too. With no path it goes to standard output.

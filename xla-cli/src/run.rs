@@ -6,13 +6,13 @@ use anyhow::{Context, Result, ensure};
 use xla_hlo::{Literal, Module, Op};
 use xla_service::{Argument, Client, Data, ExecuteOptions, Program};
 
-use crate::arguments::{InputArgs, Need, Supply, upload};
+use crate::arguments::{InputArgs, Need, Supply};
 use crate::compiler::CompilerArgs;
 use crate::devices::Spread;
 use crate::profile::Profiler;
 use crate::program::Source;
 use crate::remote::RemoteArgs;
-use crate::report::say;
+use crate::report::{quoted, say};
 use crate::{check, outputs};
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ Examples:
   xla run sharded.mlir --devices 4 --check
   xla run model.pb --remote localhost:1685")]
 pub struct Args {
-    /// HLO text, an HloModuleProto, or StableHLO; `-` is standard input
+    /// HLO text, an HloModuleProto, StableHLO or ONNX; `-` is standard input
     program: PathBuf,
     #[command(flatten)]
     inputs: InputArgs,
@@ -47,6 +47,7 @@ pub struct Args {
 pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     let definition = Source::read(&args.program)?.parse()?;
     let (module, supply) = args.inputs.specialize(&definition, Need::Values)?;
+    let names = outputs::names(&definition);
     if let Some(path) = &args.output {
         outputs::check_destination(path, &module.result_at_bounds())?;
     }
@@ -54,13 +55,13 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     if args.remote.is_local()
         && let Some(spread) = Spread::new(&module, compiler)?
     {
-        return on_devices(args, &spread, &supply);
+        return on_devices(args, &spread, &supply, names);
     }
     let arguments = supply.load(&module)?;
     let client = args.remote.client(compiler)?;
     refuse_infeed(&module, &client)?;
     let kept = args.check.then(|| arguments.clone());
-    let profiler = Profiler::default();
+    let (profiler, arguments) = (Profiler::default(), supply.upload(&client, arguments)?);
     let result = match args.profile || args.trace.is_some() {
         true => execute_profiled(&profiler, &client, &module, arguments)?,
         false => execute(&client, &client.compile(&module)?, arguments)?,
@@ -71,10 +72,10 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     }
     let result = module.trim_result(result)?;
 
-    show(args, &result, &profiler)
+    show(args, &names, &result, &profiler)
 }
 
-fn on_devices(args: &Args, spread: &Spread, supply: &Supply<'_>) -> Result<()> {
+fn on_devices(args: &Args, spread: &Spread, supply: &Supply<'_>, names: Vec<String>) -> Result<()> {
     let (Spread { cluster, module }, profiler) = (spread, Profiler::default());
     refuse_infeed(module, cluster.client())?;
     let program = cluster.compile(module)?;
@@ -95,15 +96,20 @@ fn on_devices(args: &Args, spread: &Spread, supply: &Supply<'_>) -> Result<()> {
             .context("the results differ from the evaluator's")?;
         say("the results agree with the evaluator's");
     }
-    show(args, &result, &profiler)
+    show(args, &names, &result, &profiler)
 }
 
-fn show(args: &Args, result: &Literal, profiler: &Profiler) -> Result<()> {
+fn show(args: &Args, names: &[String], result: &Literal, profiler: &Profiler) -> Result<()> {
     // Files come first: the reader of standard output may leave at any time.
     let (records, mut text) = (profiler.records(), String::new());
     match &args.output {
-        Some(path) => outputs::save_arrays(path, result)?,
-        None => text.extend(result.arrays().iter().map(|array| format!("{array}\n"))),
+        Some(path) => outputs::save_arrays(path, names, result)?,
+        None => {
+            for (position, array) in result.arrays().iter().enumerate() {
+                text.extend(names.get(position).map(|name| quoted(name) + " = "));
+                text += &format!("{array}\n");
+            }
+        }
     }
     if let Some(path) = &args.trace {
         outputs::emit(Some(path), records.trace().as_bytes())?;
@@ -132,8 +138,8 @@ pub fn refuse_infeed(module: &Module, client: &Client) -> Result<()> {
     Ok(())
 }
 
-fn execute(client: &Client, program: &Program, arguments: Vec<Literal>) -> Result<Literal> {
-    let arguments = upload(client, arguments)?.into_iter().map(Argument::Donated);
+fn execute(client: &Client, program: &Program, arguments: Vec<Data>) -> Result<Literal> {
+    let arguments = arguments.into_iter().map(Argument::Donated);
     Ok(client.transfer_to_client(&client.execute_with(
         program,
         arguments,
@@ -146,14 +152,13 @@ fn execute_profiled(
     profiler: &Profiler,
     client: &Client,
     module: &Module,
-    arguments: Vec<Literal>,
+    arguments: Vec<Data>,
 ) -> Result<Literal> {
     let program = profiler.watch(|| client.compile(module))?;
     ensure!(
         program.as_local().and_then(|executable| executable.steps()).is_some(),
         "this backend has no steps to time"
     );
-    let arguments = upload(client, arguments)?;
     let arguments: Vec<&Data> = arguments.iter().collect();
     let run = || client.execute(&program, &arguments);
     run()?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use xla_hlo::interchange::Port;
 use xla_hlo::{Literal, Module};
+use xla_onnx::OnnxModel;
 use xla_stablehlo::{Export, ImportError};
 
 use crate::Arguments;
@@ -24,6 +25,7 @@ pub struct Definition {
 enum Form {
     Fixed(Module),
     Export(Export),
+    Onnx(OnnxModel),
 }
 
 impl Definition {
@@ -32,16 +34,28 @@ impl Definition {
         let path = path.as_ref();
         let bytes = std::fs::read(path)
             .map_err(|error| bad_file(format_args!("cannot read {}: {error}", path.display())))?;
-        Self::read(&bytes).map_err(|error| error.at(path.display()))
+        Self::read_at(&bytes, Some(path)).map_err(|error| error.at(path.display()))
     }
 
     /// Reads the contents of a file, which tell its format.
     pub fn read(bytes: &[u8]) -> Result<Self> {
+        Self::read_at(bytes, None)
+    }
+
+    /// The same for a file at `path`, beside which an ONNX model may have its weights. Those files are mapped, and must
+    /// not change while the model is in use.
+    pub fn read_at(bytes: &[u8], path: Option<&Path>) -> Result<Self> {
         if bytes.is_empty() {
             return Err(bad_file("it is empty"));
         }
         if Format::of(bytes).is_some() {
             return Err(bad_file("this is a file of arrays, not a program"));
+        }
+        if xla_onnx::is_onnx(bytes) && !Export::is_binary(bytes) {
+            let model = OnnxModel::read(bytes, path).map_err(bad_file)?;
+            let (slots, outputs) =
+                (Slots::of_ports(model.inputs(), false).into(), model.outputs().to_vec());
+            return Ok(Self { form: Form::Onnx(model), slots, outputs });
         }
         if Export::is_binary(bytes) {
             return Self::of_export(Export::read(bytes).map_err(bad_file)?);
@@ -49,8 +63,9 @@ impl Definition {
         // A message's first tags and lengths are control characters, which text has only for colours.
         let head = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(512)]).0;
         if head.chars().any(|c| c < ' ' && !c.is_ascii_whitespace() && c != '\x1b') {
-            let module = xla_proto::decode_module(bytes)
-                .map_err(|error| bad_file(error).at("not text, and not a valid HloModuleProto"))?;
+            let module = xla_proto::decode_module(bytes).map_err(|error| {
+                bad_file(error).at("not text or ONNX, and not a valid HloModuleProto")
+            })?;
             return Ok(module.into());
         }
         let text = encoding_rs::UTF_8.decode(bytes).0;
@@ -90,6 +105,21 @@ impl Definition {
         &self.outputs
     }
 
+    /// The arrays of its own that each of its modules takes after the inputs. Only an ONNX model has any.
+    pub fn weights(&self) -> &[Literal] {
+        if let Form::Onnx(model) = &self.form { model.weights() } else { &[] }
+    }
+
+    /// Whether it is an ONNX model.
+    pub fn is_onnx(&self) -> bool {
+        matches!(self.form, Form::Onnx(_))
+    }
+
+    /// Whether a module is only good for the elements that this input had, and not for any of its shape.
+    pub(crate) fn depends_on_value(&self, input: usize) -> bool {
+        matches!(&self.form, Form::Onnx(model) if model.depends_on_value(input))
+    }
+
     /// The position of the input that `name` fits most exactly.
     pub fn input_named(&self, name: &str) -> Result<usize> {
         self.slots.find(name)
@@ -108,8 +138,9 @@ impl Definition {
     /// The module for these arguments, and a value for each of its parameters.
     pub fn specialize(&self, arguments: Arguments) -> Result<(Module, Vec<Literal>)> {
         let platform = arguments.platform;
-        let arrays = arguments.into_arrays()?;
+        let mut arrays = arguments.into_arrays()?;
         let module = self.module_for(&arrays.iter().collect::<Vec<_>>(), platform)?;
+        arrays.extend_from_slice(self.weights());
         let values = crate::arguments::assemble(&module.signature().parameters, arrays)?;
         Ok((module, values))
     }
@@ -122,6 +153,7 @@ impl Definition {
     ) -> Result<Module> {
         match &self.form {
             Form::Fixed(module) => Ok(module.clone()),
+            Form::Onnx(model) => model.specialize(arrays).map_err(bad_input),
             Form::Export(export) => {
                 let dims: Vec<_> = arrays.iter().map(|array| array.dims()).collect();
                 let program = match platform {

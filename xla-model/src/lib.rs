@@ -9,7 +9,7 @@
 //! # Ok::<(), xla_model::Error>(())
 //! ```
 //!
-//! A file is HLO text or a proto, StableHLO text or bytecode, or what JAX's `Exported.serialize()` gives. Its contents
+//! A file is an ONNX model, HLO text or a proto, StableHLO text or bytecode, or what JAX's `Exported.serialize()` gives. Its contents
 //! tell which. [`Definition`] and [`Arguments`] are the parts of a [`Model`] that need no device, for tools such as the
 //! `xla` command.
 //!

@@ -26,9 +26,13 @@ pub struct Model {
     /// The others, which each call gives.
     open: Arc<Slots>,
     outputs: Arc<OutputIndex>,
-    /// By the dimensions of a call's arrays.
-    programs: Mutex<LruCache<Vec<Dims>, Compilation>>,
+    /// The definition's own, from the first call on.
+    weights: OnceLock<Result<Vec<Data>>>,
+    programs: Mutex<LruCache<Key, Compilation>>,
 }
+
+/// The dimensions of each array of a call, and its elements if they decide a shape.
+type Key = Vec<(Dims, Option<Literal>)>;
 
 /// Threads that ask for the same sizes wait for one.
 type Compilation = Arc<OnceLock<Result<Program>>>;
@@ -64,6 +68,7 @@ impl Model {
             bound: definition.inputs().iter().map(|_| None).collect(),
             open: Arc::clone(&definition.slots),
             outputs: OutputIndex::new(definition.outputs()).into(),
+            weights: OnceLock::new(),
             programs: LruCache::sparse(SIZES_KEPT).into(),
             definition,
             client,
@@ -131,10 +136,15 @@ impl Model {
             None => rest.next().expect("a call gives each input that is not bound"),
         });
         let arrays: Vec<_> = arrays.collect();
-        let program = self.program(given, &arrays)?;
+        let program = self.program(&arrays)?;
+        let share = |array| Ok(self.client.share_with_server(array)?);
+        let weights =
+            self.weights.get_or_init(|| self.definition.weights().iter().map(share).collect());
+        let (weights, parameters) =
+            (weights.as_ref().map_err(Clone::clone)?, &program.signature().parameters);
 
         let (mut arguments, mut next) = (Vec::new(), 0);
-        for shape in &program.signature().parameters {
+        for shape in &parameters[..parameters.len() - weights.len()] {
             let first = next;
             next += if shape.as_array().is_some() { 1 } else { shape.arrays().len() };
             arguments.push(match (shape, self.bound.get(first)) {
@@ -146,13 +156,21 @@ impl Model {
                 }
             });
         }
+        arguments.extend(weights.iter().map(Argument::Borrowed));
         let result = self.fetch(&self.client.execute_with(&program, arguments, options)?)?;
         let arrays = result.arrays().into_iter().cloned().collect();
         Ok(Outputs { arrays, index: Arc::clone(&self.outputs) })
     }
 
-    fn program(&self, given: &[Literal], arrays: &[&Literal]) -> Result<Program> {
-        let key: Vec<Dims> = given.iter().map(|array| array.dims().into()).collect();
+    fn program(&self, arrays: &[&Literal]) -> Result<Program> {
+        let open = (0..arrays.len()).filter(|&position| self.bound[position].is_none());
+        let part = |i: usize| {
+            (
+                arrays[i].dims().into(),
+                self.definition.depends_on_value(i).then(|| arrays[i].clone()),
+            )
+        };
+        let key: Key = open.map(part).collect();
         let entry = Arc::clone(self.programs.lock().get_or_insert(key.clone(), Arc::default));
         let compile = || Ok(self.client.compile(&self.definition.module_for(arrays, None)?)?);
         let program = entry.get_or_init(compile).clone();

@@ -22,6 +22,7 @@ const ORDER: &[&str] = &[
     "xla-mpi",
     "xla-nn",
     "xla-stablehlo",
+    "xla-onnx",
     "xla-proto",
     "xla-model",
     "xla-rpc",

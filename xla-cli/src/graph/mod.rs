@@ -26,7 +26,7 @@ Examples:
   xla graph model.hlo --stage fused -o fused.svg
   xla graph model.hlo --computation body | dot -Tpdf -o body.pdf")]
 pub struct Args {
-    /// HLO text, an HloModuleProto, or StableHLO; `-` is standard input
+    /// HLO text, an HloModuleProto, StableHLO or ONNX; `-` is standard input
     program: PathBuf,
     /// How far to compile first
     #[arg(long, value_enum, default_value_t)]
@@ -87,7 +87,7 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     }
     let (client, module) = (
         compiler.client(),
-        crate::devices::for_each_device(program::load(&args.program, &args.inputs)?, compiler)?,
+        crate::devices::for_each_device(program::load(&args.program, &args.inputs)?.0, compiler)?,
     );
     let wanted = args.computation.as_deref();
     let mut panels = match args.stage {
