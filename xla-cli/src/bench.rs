@@ -10,8 +10,7 @@ use xla_service::{Argument, Buffer, Client, Data, ExecuteOptions, LocalExecutabl
 use crate::arguments::{InputArgs, Need, Supply};
 use crate::compiler::CompilerArgs;
 use crate::devices::Spread;
-use crate::program::Source;
-use crate::{outputs, run};
+use crate::{outputs, program, run};
 
 /// Short runs are timed in batches this long, so that reading the clock does not count.
 const SHORTEST_SAMPLE: Duration = Duration::from_micros(50);
@@ -46,9 +45,8 @@ pub fn seconds(text: &str) -> Result<Duration> {
 }
 
 pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
-    let (client, source) = (compiler.client(), Source::read(&args.program)?);
-    let start = Instant::now();
-    let definition = source.parse()?;
+    let (client, start) = (compiler.client(), Instant::now());
+    let definition = program::open(&args.program)?;
     let parsed = start.elapsed();
     let (module, supply) = args.inputs.specialize(&definition, Need::Values)?;
     let (parsed, start) = (parsed + supply.specializing, Instant::now());

@@ -1,7 +1,7 @@
 //! Reading a program, in whichever form it comes, and writing one.
 
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use xla_hlo::interchange::with_stand_ins;
@@ -12,36 +12,19 @@ use crate::arguments::{InputArgs, Need};
 use crate::outputs::{self, extension};
 use crate::report::WrongUsage;
 
-/// A program's bytes, and what to call it in a message.
-pub struct Source {
-    name: String,
-    path: Option<PathBuf>,
-    bytes: Vec<u8>,
-}
-
-impl Source {
-    /// Reads a file, or standard input for `-`.
-    pub fn read(path: &Path) -> Result<Self> {
-        let name =
-            if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
-        let mut piped = Vec::new();
-        let bytes = match path == "-" {
-            true => std::io::stdin().read_to_end(&mut piped).map(|_| piped),
-            false => std::fs::read(path),
-        };
-        let bytes = bytes.with_context(|| format!("cannot read {name}"))?;
-        Ok(Self { name, path: (path != "-").then(|| path.to_owned()), bytes })
+/// Reads a file, or standard input for `-`. The form is told by the contents, as a name says little.
+pub fn open(path: &Path) -> Result<Definition> {
+    if path != "-" {
+        return Ok(Definition::open(path)?);
     }
-
-    /// The form is told by the contents, as a name says little and standard input has none.
-    pub fn parse(self) -> Result<Definition> {
-        Definition::read_at(&self.bytes, self.path.as_deref()).context(self.name)
-    }
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
+    Definition::read(&bytes).context("standard input")
 }
 
 /// The module for inputs of these shapes, and the weights that it takes after them.
 pub fn load(path: &Path, inputs: &InputArgs) -> Result<(Module, Vec<Literal>)> {
-    let definition = Source::read(path)?.parse()?;
+    let definition = open(path)?;
     Ok((inputs.specialize(&definition, Need::Shapes)?.0, definition.weights().to_vec()))
 }
 

@@ -10,10 +10,9 @@ use crate::arguments::{InputArgs, Need, Supply};
 use crate::compiler::CompilerArgs;
 use crate::devices::Spread;
 use crate::profile::Profiler;
-use crate::program::Source;
 use crate::remote::RemoteArgs;
 use crate::report::{quoted, say};
-use crate::{check, outputs};
+use crate::{check, outputs, program};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -45,7 +44,7 @@ pub struct Args {
 }
 
 pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
-    let definition = Source::read(&args.program)?.parse()?;
+    let definition = program::open(&args.program)?;
     let (module, supply) = args.inputs.specialize(&definition, Need::Values)?;
     let names = outputs::names(&definition);
     if let Some(path) = &args.output {

@@ -12,7 +12,9 @@ use std::io::Cursor;
 use std::sync::LazyLock;
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
-use xla_literal::{Bytes, Literal, npy, npz, safetensors};
+use xla_hlo::ArrayShape;
+use xla_literal::{Bytes, Literal, Scalar, npy, npz, safetensors};
+use xla_onnx::OnnxModel;
 use xla_stablehlo::{Export, Module, Port};
 
 #[derive(Clone, Copy)]
@@ -21,6 +23,7 @@ enum Parser {
     StableHloText,
     StableHloBytecode,
     Proto,
+    Onnx,
     Arrays,
 }
 
@@ -30,8 +33,9 @@ static PARSER: LazyLock<Parser> =
         Ok("mlir") => Parser::StableHloText,
         Ok("mlirbc") => Parser::StableHloBytecode,
         Ok("pb") => Parser::Proto,
+        Ok("onnx") => Parser::Onnx,
         Ok("npy") => Parser::Arrays,
-        _ => panic!("XLA_FUZZ_PARSER must be hlo, mlir, mlirbc, pb or npy"),
+        _ => panic!("XLA_FUZZ_PARSER must be hlo, mlir, mlirbc, pb, onnx or npy"),
     });
 
 fuzz_target!(
@@ -48,7 +52,9 @@ fuzz_mutator!(|buffer: &mut [u8], size: usize, max_size: usize, seed: u32| {
     let changed = match *PARSER {
         _ if random.u8(..3) == 0 => None,
         Parser::HloText | Parser::StableHloText => mutate::text(input, &mut random),
-        Parser::StableHloBytecode | Parser::Proto => mutate::binary(input, &mut random),
+        Parser::StableHloBytecode | Parser::Proto | Parser::Onnx => {
+            mutate::binary(input, &mut random)
+        }
         Parser::Arrays => None,
     };
     match changed.filter(|changed| changed.len() <= max_size) {
@@ -67,6 +73,7 @@ fn read(input: &[u8]) {
         Parser::StableHloText => accepted(Export::parse_text(&text())).and_then(specialized),
         Parser::StableHloBytecode => accepted(Export::read(input)).and_then(specialized),
         Parser::Proto => accepted(xla_proto::decode_module(input)),
+        Parser::Onnx => accepted(OnnxModel::read(input)).and_then(|model| for_small_inputs(&model)),
         Parser::Arrays => return read_arrays(input).iter().for_each(program::exercise_array),
     };
     module.iter().for_each(program::exercise);
@@ -78,6 +85,18 @@ fn specialized(export: Export) -> Option<Module> {
     let dims: Vec<Vec<_>> = export.inputs().iter().map(dims).collect();
     let program = export.specialize(&dims.iter().map(Vec::as_slice).collect::<Vec<_>>());
     accepted(program).map(|program| program.module)
+}
+
+/// With 3 for each open size, and small numbers for the elements, which may be sizes.
+fn for_small_inputs(model: &OnnxModel) -> Option<Module> {
+    let input = |port: &Port| {
+        let dims: Vec<_> = port.sizes().iter().map(|size| size.fixed().unwrap_or(3)).collect();
+        let shape = ArrayShape::new(port.element_type(), &dims).ok();
+        let shape = shape.filter(|shape| shape.element_count() < 1 << 16)?;
+        Literal::from_scalars(shape, [1, 2, 0, -1].into_iter().cycle().map(Scalar::Signed)).ok()
+    };
+    let inputs: Vec<_> = model.inputs().iter().map(input).collect::<Option<_>>()?;
+    accepted(model.specialize(&inputs.iter().collect::<Vec<_>>()))
 }
 
 fn read_arrays(input: &[u8]) -> Vec<Literal> {

@@ -1,5 +1,7 @@
 //! A model as its file defines it, in whichever format.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -29,33 +31,31 @@ enum Form {
 }
 
 impl Definition {
-    /// Reads a file.
+    /// Reads a file. An ONNX model's external data is mapped, so those files must not change while it is in use.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let bytes = std::fs::read(path)
-            .map_err(|error| bad_file(format_args!("cannot read {}: {error}", path.display())))?;
-        Self::read_at(&bytes, Some(path)).map_err(|error| error.at(path.display()))
+        let unreadable = |error| bad_file(format_args!("cannot read {}: {error}", path.display()));
+        let (mut file, mut bytes) = (File::open(path).map_err(unreadable)?, Vec::new());
+        file.by_ref().take(2).read_to_end(&mut bytes).map_err(unreadable)?;
+        let definition = if xla_onnx::is_onnx(&bytes) && path.is_file() {
+            OnnxModel::open(path).map(Self::of_onnx).map_err(bad_file)
+        } else {
+            file.read_to_end(&mut bytes).map_err(unreadable)?;
+            Self::read(&bytes)
+        };
+        definition.map_err(|error| error.at(path.display()))
     }
 
     /// Reads the contents of a file, which tell its format.
     pub fn read(bytes: &[u8]) -> Result<Self> {
-        Self::read_at(bytes, None)
-    }
-
-    /// The same for a file at `path`, beside which an ONNX model may have its weights. Those files are mapped, and must
-    /// not change while the model is in use.
-    pub fn read_at(bytes: &[u8], path: Option<&Path>) -> Result<Self> {
         if bytes.is_empty() {
             return Err(bad_file("it is empty"));
         }
         if Format::of(bytes).is_some() {
             return Err(bad_file("this is a file of arrays, not a program"));
         }
-        if xla_onnx::is_onnx(bytes) && !Export::is_binary(bytes) {
-            let model = OnnxModel::read(bytes, path).map_err(bad_file)?;
-            let (slots, outputs) =
-                (Slots::of_ports(model.inputs(), false).into(), model.outputs().to_vec());
-            return Ok(Self { form: Form::Onnx(model), slots, outputs });
+        if xla_onnx::is_onnx(bytes) {
+            return OnnxModel::read(bytes).map(Self::of_onnx).map_err(bad_file);
         }
         if Export::is_binary(bytes) {
             return Self::of_export(Export::read(bytes).map_err(bad_file)?);
@@ -73,6 +73,11 @@ impl Definition {
             return Self::of_export(Export::parse_text(&text).map_err(bad_file)?);
         }
         Ok(xla_hlo::parse(&text).map_err(bad_file)?.into())
+    }
+
+    fn of_onnx(model: OnnxModel) -> Self {
+        let (slots, outputs) = (Slots::of_ports(model.inputs(), false), model.outputs().to_vec());
+        Self { form: Form::Onnx(model), slots: slots.into(), outputs }
     }
 
     fn of_export(export: Export) -> Result<Self> {

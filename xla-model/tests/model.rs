@@ -197,3 +197,16 @@ fn sizes_share_the_packed_copy_of_a_constant() {
     });
     assert!(packed[0] >= 256 * 256 * 4 && packed[2] == packed[0], "{packed:?}");
 }
+
+#[test]
+fn an_onnx_model_has_an_executable_for_each_size_and_each_value_that_decides_one() {
+    let model = load(include_bytes!("best.onnx"));
+    assert_eq!(model.inputs()[0].to_string(), "f32[batch,2]");
+    let best = |x: &[f32], k: i64| -> Vec<f32> {
+        model.call().with("k", &[k]).with("x", x).run().unwrap().get("scores").unwrap()
+    };
+    assert_eq!(best(&[1.0, 1.0], 1), [33.0]);
+    assert_eq!(best(&[1.0, 1.0], 2), [33.0, 22.0]);
+    assert_eq!(best(&[1.0, 0.0, 0.0, -1.0], 1), [3.0, -10.0]);
+    assert_eq!(best(&[2.0, 0.0], 1), [6.0]);
+}

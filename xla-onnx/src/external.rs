@@ -41,12 +41,8 @@ impl ExternalFiles {
         })
     }
 
-    #[allow(unsafe_code)]
     fn map(&self, location: &str) -> Result<Bytes> {
-        let file = File::open(self.resolve(location)?).map_err(|error| error.to_string())?;
-        // SAFETY: `OnnxModel::read` tells its caller that the file must stay as it is. Nothing here can see to that.
-        let mapping = unsafe { memmap2::Mmap::map(&file) };
-        Ok(Bytes::from_owner(mapping.map_err(|error| error.to_string())?))
+        map(&self.resolve(location)?).map(Bytes::from_owner).map_err(|error| error.to_string())
     }
 
     /// A model from a stranger must not be able to read any other file.
@@ -65,4 +61,10 @@ impl ExternalFiles {
         ensure!(path.is_file(), "it is not a file");
         Ok(path)
     }
+}
+
+#[allow(unsafe_code)]
+pub(crate) fn map(path: &Path) -> std::io::Result<memmap2::Mmap> {
+    // SAFETY: `OnnxModel::open` tells its caller that the file must stay as it is. Nothing here can see to that.
+    unsafe { memmap2::Mmap::map(&File::open(path)?) }
 }

@@ -2,8 +2,7 @@
 //!
 //! ```no_run
 //! # use xla_literal::Literal;
-//! let bytes = std::fs::read("model.onnx")?;
-//! let model = xla_onnx::OnnxModel::read(&bytes, Some("model.onnx".as_ref()))?;
+//! let model = xla_onnx::OnnxModel::open("model.onnx")?;
 //! let input = Literal::matrix(&[[1.0f32, 2.0]]);
 //! let module = model.specialize(&[&input])?;
 //! let arguments = [&[input], model.weights()].concat();
@@ -23,7 +22,9 @@
 
 mod analysis;
 mod external;
+mod file;
 mod graph;
+mod integer_products;
 mod load;
 mod model;
 mod ops;
@@ -58,7 +59,7 @@ pub enum Error {
 
 /// Whether `bytes` start as a model does, and an `HloModuleProto` does not: with a number for its version.
 pub fn is_onnx(bytes: &[u8]) -> bool {
-    bytes.first() == Some(&0x08)
+    matches!(bytes, [0x08, 1..=u8::MAX, ..])
 }
 
 /// Inside the crate an error is its words. Whoever knows the place adds it.

@@ -8,7 +8,7 @@ use crate::graph::{Attribute, Graph, Node, ValueId, ValueInfo, Values, blame};
 use crate::proto::{
     AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetId,
 };
-use crate::{Result, ensure, ops, quoted, tensor};
+use crate::{Result, ensure, integer_products, ops, quoted, tensor};
 
 /// Of graphs and functions within each other.
 const MAX_DEPTH: usize = 32;
@@ -118,6 +118,7 @@ impl<'p> Loader<'p> {
             graph.outputs.push(scope.find(&output.name)?.ok_or("an output has no name")?);
         }
         scope.names.pop();
+        integer_products::recognise(&mut graph, &self.values);
         Ok(graph)
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use prost::Message;
+use prost::bytes::Bytes;
 use xla_builder::{ElementType, Literal, Module, XlaBuilder};
 use xla_float_mode::FloatMode;
 use xla_hlo::interchange::{Port, Size};
@@ -10,9 +10,9 @@ use xla_hlo::interchange::{Port, Size};
 use crate::analysis::{Need, Origin, analyse};
 use crate::external::ExternalFiles;
 use crate::graph::{Graph, ValueId, Values};
-use crate::proto::{Dimension, ModelProto, ValueInfo};
+use crate::proto::{Dimension, ValueInfo};
 use crate::translate::{Tensor, Translator};
-use crate::{Error, Result, ensure, load, quoted, tensor};
+use crate::{Error, Result, ensure, file, load, quoted, tensor};
 
 /// An input or a stored list of integers of up to this many elements may be sizes.
 const SHORT: usize = 64;
@@ -30,11 +30,23 @@ pub struct OnnxModel {
 }
 
 impl OnnxModel {
-    /// Reads the contents of a file. External data is mapped from the folder of `path`, and may not lie outside it.
-    /// Those files must not be changed or cut short while the model or any of its weights is alive.
-    pub fn read(bytes: &[u8], path: Option<&Path>) -> Result<Self, Error> {
+    /// Reads a file, which must not change meanwhile.
+    ///
+    /// External data is mapped from the file's folder, and may not lie outside it. Those files must not be changed or
+    /// cut short while the model or any of its weights is alive.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let contents = file::contents(path.as_ref()).map_err(|why| Error::Invalid(why.to_string()));
+        Self::new(contents?, Some(path.as_ref()))
+    }
+
+    /// Reads a model that has no external data.
+    pub fn read(bytes: &[u8]) -> Result<Self, Error> {
+        Self::new(Bytes::copy_from_slice(bytes), None)
+    }
+
+    fn new(contents: Bytes, path: Option<&Path>) -> Result<Self, Error> {
         let invalid = |why: String| Error::Invalid(format!("not a valid ONNX model: {why}"));
-        let proto = ModelProto::decode(bytes).map_err(|error| invalid(error.to_string()))?;
+        let proto = file::decode(contents).map_err(invalid)?;
         let main = proto.graph.as_ref().ok_or_else(|| invalid("it has no graph".into()))?;
         let loaded = FloatMode::Ieee.run(|| load::load(&proto, main, ExternalFiles::beside(path)));
         let (graph, values) = loaded.map_err(invalid)?;

@@ -30,6 +30,8 @@ class Case:
     model: Any
     inputs: list[Any]
     outputs: list[Any]
+    # With a relative one of 1e-3, the default is that of ONNX's own runner.
+    absolute_tolerance: float = 1e-7
 
 
 def stored_cases(data: Path) -> Iterator[Case]:
@@ -69,17 +71,15 @@ def has_only_tensors(model: Any) -> bool:
     return all(0 < ty < kinds.BFLOAT16 and ty != kinds.STRING for ty in types)
 
 
-def matches(got: list[Any], wanted: list[Any]) -> bool:
-    """With the tolerances of ONNX's own runner."""
-
+def matches(got: list[Any], case: Case) -> bool:
     def is_close(a: Any, b: Any) -> bool:
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             return False
         if a.dtype.kind in "biu":
             return bool((a == b).all())
-        return bool(np.allclose(a, b, rtol=1e-3, atol=1e-7, equal_nan=True))
+        return bool(np.allclose(a, b, rtol=1e-3, atol=case.absolute_tolerance, equal_nan=True))
 
-    return len(got) == len(wanted) and all(map(is_close, got, wanted))
+    return len(got) == len(case.outputs) and all(map(is_close, got, case.outputs))
 
 
 def peer_passes(case: Case) -> bool:
@@ -89,9 +89,9 @@ def peer_passes(case: Case) -> bool:
         session = onnxruntime.InferenceSession(case.model.SerializeToString(), options)
         names = [port.name for port in session.get_inputs()]
         got = session.run(None, dict(zip(names, case.inputs, strict=True)))
-    except Exception:  # noqa: BLE001 - It has no base class for its errors.
+    except Exception:  # It has no base class for its errors.
         return False
-    return matches(got, case.outputs)
+    return matches(got, case)
 
 
 def outcome(xla: list[str], case: Case, folder: Path) -> tuple[str, str]:
@@ -104,7 +104,7 @@ def outcome(xla: list[str], case: Case, folder: Path) -> tuple[str, str]:
         return "refused" if run.returncode == 1 else "wrong", run.stderr.strip()
     with np.load(results) as got:
         names = [port.name for port in case.model.graph.output]
-        is_right = got.files == names and matches(list(got.values()), case.outputs)
+        is_right = got.files == names and matches(list(got.values()), case)
     return "passed" if is_right else "wrong", ""
 
 

@@ -10,11 +10,12 @@ use anyhow::{Result, bail, ensure};
 use crate::shell::{cargo, root, run, target_dir};
 
 /// Each parser is named for the extension of its files, and has its keywords in this folder.
-const PARSERS: [(&str, &str); 5] = [
+const PARSERS: [(&str, &str); 6] = [
     ("hlo", "xla-hlo/src"),
     ("mlir", "xla-stablehlo/src"),
     ("mlirbc", "xla-stablehlo/src"),
     ("pb", "xla-hlo/src"),
+    ("onnx", "xla-onnx/src"),
     ("npy", "xla-literal/src"),
 ];
 
@@ -71,7 +72,8 @@ pub fn wrap_rustc() -> Option<ExitCode> {
         rustc.args(INSTRUMENTATION.split(' '));
     }
     // The operands of comparisons help to get past a parser, and would slow the compiler down.
-    if ["xla_hlo", "xla_literal", "xla_proto", "xla_stablehlo"].contains(&name.as_str()) {
+    if ["xla_hlo", "xla_literal", "xla_onnx", "xla_proto", "xla_stablehlo"].contains(&name.as_str())
+    {
         rustc.arg("-Cllvm-args=-sanitizer-coverage-trace-compares");
     }
     Some(ExitCode::from(u8::from(!rustc.status().is_ok_and(|status| status.success()))))

@@ -32,6 +32,7 @@ const ORDER: &[&str] = &[
     "hub",
     "digits",
     "gpt2",
+    "embeddings",
     "xla-fuzz",
     "xtask",
 ];

@@ -24,6 +24,8 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
   conformance [ARGS]  Compare results with XLA:CPU's; ARGS go to xla-tests/conformance/check.py
   gradients [GROUPS]  Compare `xla grad` with `jax.grad` on the conformance programs
   exports             Compare `xla run` with JAX on exports whose sizes and platform are open
+  onnx [ARGS]         Run the operator cases of the `onnx` package; ARGS go to xla-tests/onnx/operators.py
+  onnx-models [ARGS]  Check and time real models beside ONNX Runtime (downloads PyTorch and 1.5 GB of weights)
   bench [ARGS]        Time the workloads beside XLA:CPU; ARGS go to xla-tests/bench/compare.py
   jax-plugin [ARGS]   Test the JAX plugin on the oldest JAX and the newest; ARGS go to pytest
   jax-tests DIR [FILES]
@@ -34,7 +36,7 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
                       Time sharded training and parallel chains from JAX, beside XLA:CPU
   two-hosts           Train on two network namespaces under MPI, and kill each. Needs root
   fuzz [ARGS]         Compare the CPU backend with the evaluator on random programs; try --help
-  fuzz-parser hlo|mlir|mlirbc|pb|npy [ARGS]
+  fuzz-parser hlo|mlir|mlirbc|pb|onnx|npy [ARGS]
                       Fuzz a parser for ten minutes; ARGS go to libFuzzer, which needs a C++ compiler
   emulate MODEL [fuzz] [ARGS]
                       Test the matrix kernels and the JIT, or fuzz, on an emulated CPU: sapphire_rapids,
@@ -63,6 +65,8 @@ fn main() -> ExitCode {
         ["conformance", rest @ ..] => conformance(rest),
         ["gradients", rest @ ..] => gradients(rest),
         ["exports", rest @ ..] => exports(rest),
+        ["onnx", rest @ ..] => onnx(rest),
+        ["onnx-models", rest @ ..] => onnx_models(rest),
         ["bench", rest @ ..] => bench(rest),
         ["jax-plugin", rest @ ..] => jax::test_plugin(rest),
         ["jax-tests", rest @ ..] => jax::run_upstream_tests(rest),
@@ -131,6 +135,27 @@ fn gradients(arguments: &[&str]) -> Result<()> {
 fn exports(arguments: &[&str]) -> Result<()> {
     let mut compare = Command::new(python::with(&[python::JAX, &["flatbuffers"]].concat())?);
     compare.arg(root().join("xla-tests/conformance/exports.py")).args(arguments);
+    run_on_xla(compare, arguments)
+}
+
+fn onnx(arguments: &[&str]) -> Result<()> {
+    let (python, scripts) = (python::with(python::ONNX)?, root().join("xla-tests/onnx"));
+    for script in ["operators.py", "graphs.py"] {
+        let mut check = Command::new(&python);
+        check.arg(scripts.join(script)).args(arguments);
+        run_on_xla(check, arguments)?;
+    }
+    Ok(())
+}
+
+fn onnx_models(arguments: &[&str]) -> Result<()> {
+    let packages = ["onnx", "onnxruntime", "timm", "torch", "transformers"];
+    let (python, scripts) =
+        (python::newest_with("onnx", &packages)?, root().join("xla-tests/onnx"));
+    let models = target_dir().join("onnx-models");
+    run(Command::new(&python).arg(scripts.join("export.py")).arg(&models))?;
+    let mut compare = Command::new(python);
+    compare.arg(scripts.join("models.py")).arg("--models").arg(models).args(arguments);
     run_on_xla(compare, arguments)
 }
 

@@ -10,6 +10,8 @@ use crate::shell::{root, run, target_dir};
 pub const ARRAYS: &[&str] = &["numpy", "ml_dtypes"];
 pub const JAX: &[&str] = &["jax==0.10.2"];
 pub const GRPC: &[&str] = &["grpcio", "grpcio-health-checking", "grpcio-reflection"];
+/// This release of `onnx` has its cases as files.
+pub const ONNX: &[&str] = &["onnx==1.17.0", "onnxruntime"];
 const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0"];
 
 /// Each folder of scripts is its own top level for imports, so mypy sees one at a time.
@@ -22,6 +24,7 @@ const SCRIPT_FOLDERS: &[&str] = &[
     "xla-tests/bench",
     "xla-tests/conformance",
     "xla-tests/interop",
+    "xla-tests/onnx",
 ];
 
 /// The interpreter of the workspace's virtual environment, once `packages` are installed in it.

@@ -70,6 +70,14 @@ pub(crate) fn fuse(graph: &Graph, is_enabled: bool) -> Fusion {
         fuser.overwritten_behind[id] = own.max(behind.unwrap_or(0));
     }
     graph.results.iter().for_each(|&result| fuser.need_buffer(result, u32::MAX));
+    for (id, node) in &graph.nodes {
+        // Import has turned it so that the convolution's loop can load vectors from it.
+        if let (Kind::Fold(Fold::Convolution(_)), &[_, kernel]) = (&node.kind, &node.operands[..])
+            && matches!(graph[kernel].kind, Kind::Transpose(_))
+        {
+            fuser.need_buffer(kernel, id.as_u32());
+        }
+    }
     graph.nodes.keys().rev().for_each(|id| fuser.visit(id));
 
     let groups = fuser.kernels.into_groups();

@@ -182,3 +182,27 @@ fn a_platforms_index_may_come_before_the_inputs() {
     assert_eq!(desk.ok("run open.mlir -i cpu.npy -i x.npy"), "f32[2] {0, 0}\n");
     desk.fails("run open.mlir -i gpu.npy -i x.npy", 1, "cu_iota");
 }
+
+/// `xla-model/tests/make_fixtures.py` has its graph.
+#[test]
+fn an_onnx_model_goes_through_every_command_with_its_names() {
+    let desk = Desk::new();
+    desk.write("best.onnx", include_bytes!("../best.onnx"));
+    let (x, k) = (Literal::matrix(&[[1f32, 2.0]]), Literal::vector(&[1i64]));
+    desk.save_npz("named.npz", [("k", &k), ("x", &x)]);
+    desk.save_npz("in.npz", [("arr_0", &x), ("arr_1", &k)]);
+    let printed = desk.ok("run best.onnx -i named.npz --check");
+    assert_eq!(printed, "`total` = f32[] 126\n`scores` = f32[1,1] {{63}}\n");
+    assert!(desk.ok("run best.onnx -i in.npz -o out.npz --profile").contains("  scores  "));
+    let saved = npz::read(std::io::Cursor::new(desk.read("out.npz"))).unwrap();
+    assert_eq!(saved.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["total", "scores"]);
+    assert!(desk.ok("bench best.onnx -i in.npz --seconds 0").contains("warm run"));
+    assert!(desk.ok("graph best.onnx -i in.npz").contains("weight"));
+
+    assert!(desk.ok("opt best.onnx -i in.npz").contains("f32[2,3]{1,0} parameter(2)"));
+    desk.ok("opt best.onnx -i in.npz -o best.hlo");
+    assert_eq!(desk.ok("run best.hlo -i in.npz"), "f32[] 126\nf32[1,1] {{63}}\n");
+    desk.ok("grad best.onnx -i in.npz --wrt x,weight -o slopes.hlo");
+    let slopes = "f32[] 126\nf32[1,2] {{6, 60}}\nf32[2,3] {{1, 1, 1}, {2, 2, 2}}\n";
+    assert_eq!(desk.ok("run slopes.hlo -i in.npz"), slopes);
+}

@@ -4,8 +4,8 @@ use xla_builder::ElementType::{F32, F64, Pred, S64};
 use xla_builder::{PadDim, Value};
 
 use super::{along, converted, product, repeated, widened, with_rank};
+use crate::Result;
 use crate::site::Site;
-use crate::{Result, ensure};
 
 /// An input that has heads, or that has them side by side in its last dimension.
 fn heads<'b>(n: &Site<'_, 'b>, position: usize, count: &str) -> Result<Value<'b>> {
@@ -133,23 +133,30 @@ pub fn linear<'b>(n: &Site<'_, 'b>) -> Result<Vec<Value<'b>>> {
     let scale = Some(n.float("scale", 0.0)?).filter(|&scale| scale != 0.0);
     let scale = scale.unwrap_or((keys.size(3) as f64).sqrt().recip());
     n.optional_int("chunk_size")?;
-    ensure!(!n.wants(2), "its output `states` is not supported");
 
     let (batch, length, width) = (values.size(0), values.size(2), values.size(3));
     let state = n
         .optional(3)
         .map_or(n.b.zeros(F32, &[batch, count, keys.size(3), width]), |past| past.convert(F32));
-    let mut all = [n.b.zeros(F32, &[batch, queries.size(1), length, width]), state];
+    // Nothing computes the states on the way unless they are wanted.
+    let states = n.b.zeros(F32, &[batch, length, count, keys.size(3), width]);
+    let mut all = [n.b.zeros(F32, &[batch, queries.size(1), length, width]), state, states];
     if length > 0 {
-        all = n.b.for_loop(length as u64, all, |time, [outputs, state]| {
+        all = n.b.for_loop(length as u64, all, |time, [outputs, state, states]| {
             let now = |all: Value<'b>| all.dynamic_slice_axis(2, time, 1);
             let state = decays.map_or(state, |decays| state * now(decays).exp().swap_axes(2, 3));
             let news = rates
                 .map_or(now(values), |rates| now(rates) * (now(values) - now(keys).matmul(state)));
             let state = state + now(keys).swap_axes(2, 3) * news;
-            [outputs.dynamic_update_axis(2, time, grouped(now(queries), state) * scale), state]
+            let outputs =
+                outputs.dynamic_update_axis(2, time, grouped(now(queries), state) * scale);
+            [outputs, state, states.dynamic_update_axis(1, time, state.expand_dims(1))]
         });
     }
     let (ty, state_type) = (n.shape(0)?.element_type(), n.shape(3).or(n.shape(0))?.element_type());
-    Ok(vec![converted(join_heads(all[0]), ty), converted(all[1], state_type)])
+    Ok(vec![
+        converted(join_heads(all[0]), ty),
+        converted(all[1], state_type),
+        converted(all[2], state_type),
+    ])
 }

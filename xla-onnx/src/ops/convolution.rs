@@ -1,7 +1,10 @@
 //! Convolutions. Their input and result have the channels last, and their kernel is read as the model stores it.
 
-use xla_builder::ElementType::S64;
-use xla_builder::{ConvolutionDims, Value, WindowDim};
+use std::mem::take;
+
+use xla_builder::ElementType::{self, S64};
+use xla_builder::{ConvolutionDims, Op, PadDim, Value, WindowDim};
+use xla_hlo::Convolution;
 
 use super::indexing::scatter_slices;
 use super::{product, window};
@@ -23,17 +26,31 @@ fn dimension_numbers(spatial: usize) -> ConvolutionDims {
     }
 }
 
-/// With the node's attributes.
-pub fn convolve<'b>(n: &Site<'_, 'b>, x: Value<'b>, kernel: Value<'b>) -> Result<Value<'b>> {
+/// With the node's attributes. The padding is zeros, unless there is a `filling`.
+pub fn convolve<'b>(
+    n: &Site<'_, 'b>,
+    mut x: Value<'b>,
+    filling: Option<Value<'b>>,
+    kernel: Value<'b>,
+    result_type: ElementType,
+) -> Result<Value<'b>> {
     n.ints("kernel_shape")?;
-    let window = window::sliding(n, kernel.dims().get(2..).unwrap_or_default())?;
-    Ok(x.convolve_general(
-        kernel,
-        &window,
-        dimension_numbers(window.len()),
-        n.count("group", Some(1))?,
-        1,
-    ))
+    let mut window = window::sliding(n, kernel.dims().get(2..).unwrap_or_default())?;
+    if let Some(filling) = filling {
+        let mut padding = vec![PadDim::default(); window.len() + 2];
+        for (side, along) in padding[1..].iter_mut().zip(&mut window) {
+            (side.low, side.high) = (take(&mut along.padding_low), take(&mut along.padding_high));
+        }
+        x = x.pad(filling, &padding);
+    }
+    let convolution = Convolution {
+        dims: dimension_numbers(window.len()),
+        window: window.into(),
+        feature_group_count: n.count("group", Some(1))?,
+        batch_group_count: 1,
+        result_type,
+    };
+    Ok(n.b.op(Op::Convolution(convolution.into()), &[x, kernel]))
 }
 
 /// `y` plus the input at `position`, if there is one, along its last dimension.
@@ -42,7 +59,7 @@ pub fn biased<'b>(n: &Site<'_, 'b>, y: Value<'b>, position: usize) -> Value<'b> 
 }
 
 pub fn convolution<'b>(n: &Site<'_, 'b>) -> Result<Value<'b>> {
-    Ok(biased(n, convolve(n, n.input(0)?, n.input(1)?)?, 2))
+    Ok(biased(n, convolve(n, n.input(0)?, None, n.input(1)?, n.shape(0)?.element_type())?, 2))
 }
 
 /// A convolution of the input spread out by the strides, with the kernel turned round.

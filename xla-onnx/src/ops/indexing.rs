@@ -1,7 +1,7 @@
 //! Gathers and scatters. A negative index counts from the end. One that is out of range is clamped when reading, and
 //! dropped when writing.
 
-use xla_builder::ElementType::S64;
+use xla_builder::ElementType::{F64, S64};
 use xla_builder::{Dims, Gather, Literal, ScatterDims, Value};
 
 use super::{along, product};
@@ -86,8 +86,20 @@ pub fn scatter_slices<'b>(
     })
 }
 
-fn reduction(n: &Site<'_, '_>) -> Result<&'static str> {
-    n.choice("reduction", &["none", "add", "mul", "max", "min"])
+/// The same, with the node's reduction. The old element counts in a mean.
+fn scatter<'b>(n: &Site<'_, 'b>, indices: Value<'b>) -> Result<Value<'b>> {
+    let (x, updates) = (n.input(0)?, n.input(2)?);
+    let reduction = n.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])?;
+    if reduction != "mean" {
+        return Ok(scatter_slices(x, indices, updates, reduction));
+    }
+    let wide = if x.element_type().is_float() { F64 } else { S64 };
+    let (old, new) = (x.convert(wide), updates.convert(wide));
+    let counts = scatter_slices(old.full_like(1), indices, new.full_like(1), "add");
+    let sums = scatter_slices(old, indices, new, "add");
+    // Integers are rounded down.
+    let sums = if wide == S64 { sums - (sums % counts + counts) % counts } else { sums };
+    Ok((sums / counts).convert(x.element_type()))
 }
 
 pub fn scatter_nd<'b>(n: &Site<'_, 'b>) -> Result<Value<'b>> {
@@ -96,7 +108,7 @@ pub fn scatter_nd<'b>(n: &Site<'_, 'b>) -> Result<Value<'b>> {
     let indexed = dims
         .get(..indices.size(-1))
         .ok_or("its indices are longer than its input has dimensions")?;
-    Ok(scatter_slices(x, vectors_from_start(indices, indexed), n.input(2)?, reduction(n)?))
+    scatter(n, vectors_from_start(indices, indexed))
 }
 
 /// The vectors that index the first dimensions: `indices` for one of them, and their own places for the rest.
@@ -109,7 +121,7 @@ fn places(indices: Value<'_>, dimension: usize) -> Value<'_> {
 pub fn scatter_elements<'b>(n: &Site<'_, 'b>) -> Result<Value<'b>> {
     let (x, dimension) = (n.input(0)?, n.axis(0)?);
     let indices = from_start(n.input(1)?, x.size(dimension as isize));
-    Ok(scatter_slices(x, places(indices, dimension), n.input(2)?, reduction(n)?))
+    scatter(n, places(indices, dimension))
 }
 
 pub fn tensor_scatter<'b>(n: &Site<'_, 'b>) -> Result<Value<'b>> {

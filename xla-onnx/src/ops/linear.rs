@@ -8,9 +8,9 @@ use crate::site::Site;
 use crate::{Result, ensure};
 
 pub fn gemm<'b>(n: &Site<'_, 'b>) -> Result<Value<'b>> {
-    let (a, b) = (n.ranked::<2>(0)?.0, n.ranked::<2>(1)?.0);
-    let contracting =
-        &[(usize::from(!n.flag("transA", false)?), usize::from(n.flag("transB", false)?))];
+    let (a, b) = (n.at_least(0, 1)?, n.ranked::<2>(1)?.0);
+    let summed = a.rank().saturating_sub(if n.flag("transA", false)? { 2 } else { 1 });
+    let contracting = &[(summed, usize::from(n.flag("transB", false)?))];
     let scaled = |x: Value<'b>, factor: f64| if factor == 1.0 { x } else { x * factor };
     let y = scaled(
         a.dot_general(b, DotDims { contracting, ..DotDims::default() }),

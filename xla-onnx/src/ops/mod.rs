@@ -319,6 +319,12 @@ pub(crate) fn find(name: &str) -> Result<Operator> {
     })
 }
 
+/// `Conv`, `MatMul` or `Gemm`, on the bytes, scale and zero point of each operand.
+pub(crate) fn on_bytes(name: &str) -> Operator {
+    let layout = if name == "Conv" { Layout::ChannelsLast } else { Layout::AsWritten };
+    Operator::new(Rule::One(quantized::scaled_product), layout)
+}
+
 /// One of `count` axes. A negative one counts from the end.
 pub(crate) fn from_end(axis: i64, count: usize) -> Result<usize> {
     let count = count as i64;

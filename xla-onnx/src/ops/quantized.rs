@@ -1,7 +1,7 @@
 //! Quantised operators. A pair of positions is that of an operand and that of its zero point.
 
 use xla_builder::ElementType::{self, F32, S16, S32, U8};
-use xla_builder::{Literal, Value};
+use xla_builder::{DotDims, Literal, Value};
 
 use super::convolution::{biased, convolve};
 use super::elementwise::cast_to;
@@ -75,7 +75,9 @@ fn by_row(x: Value<'_>) -> Value<'_> {
 
 /// The bytes are multiplied as they are, and the zero points are made up for by the sums of rows and columns.
 pub fn product<'b>(n: &Site<'_, 'b>, left: [usize; 2], right: [usize; 2]) -> Result<Value<'b>> {
-    let (a, b) = (n.at_least(left[0], 1)?.convert(S32), n.at_least(right[0], 1)?.convert(S32));
+    let (a, b) = (n.at_least(left[0], 1)?, n.at_least(right[0], 1)?);
+    let is_transposed = n.node.op_type == "Gemm" && n.flag("transB", false)?;
+    let b = if is_transposed { b.swap_axes(0, 1) } else { b };
     let (is_row, is_column) = (a.rank() == 1, b.rank() == 1);
     let (a, b) =
         (if is_row { a.expand_dims(0) } else { a }, if is_column { b.expand_dims(1) } else { b });
@@ -83,15 +85,14 @@ pub fn product<'b>(n: &Site<'_, 'b>, left: [usize; 2], right: [usize; 2]) -> Res
         let [y, first, second] = aligned([y, first, second]);
         y - first * second
     };
-    let (mut y, mut row_sums) = (a.matmul(b), a.reduce_sum(&[-1]).expand_dims(-1));
+    let dims = DotDims { contracting: &[(a.rank() - 1, 0)], batch: &[], result_type: Some(S32) };
+    let (wide_a, wide_b) = (a.convert(S32), b.convert(S32));
+    let mut y = if b.rank() == 2 { a.dot_general(b, dims) } else { wide_a.matmul(wide_b) };
+    let mut row_sums = wide_a.reduce_sum(&[-1]).expand_dims(-1);
     if !n.is_zero(left[1]) {
         let zero = by_row(n.input(left[1])?.convert(S32));
-        let stored = n.stored(right[0]).and_then(|weights| column_sums(n, weights));
-        y = less(
-            y,
-            zero,
-            stored.map_or(b.reduce_sum(&[-2]), |sums| n.b.constant(sums)).expand_dims(-2),
-        );
+        let column_sums = weight_sums(n, right[0], is_transposed);
+        y = less(y, zero, column_sums.unwrap_or_else(|| wide_b.reduce_sum(&[-2])).expand_dims(-2));
         row_sums = less(row_sums, zero, zero.scalar_like(a.size(-1) as u64));
     }
     if !n.is_zero(right[1]) {
@@ -101,22 +102,34 @@ pub fn product<'b>(n: &Site<'_, 'b>, left: [usize; 2], right: [usize; 2]) -> Res
     Ok(if is_column { y.squeeze(-1) } else { y })
 }
 
-/// Summing the weights in each run would take as long as multiplying a few rows by them.
-fn column_sums(n: &Site<'_, '_>, weights: &Literal) -> Option<Literal> {
-    fn of<T: Copy + Into<i32>>(elements: &[T], columns: usize) -> Literal {
-        let mut sums = vec![0i32; columns];
-        for row in elements.chunks(columns.max(1)) {
-            sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum = sum.wrapping_add(x.into()));
+/// For each output, the sum of the stored bytes that go into it. Outputs are the first dimension, or else the last.
+/// Summing them in each run would take as long as multiplying a few rows by them.
+fn weight_sums<'b>(n: &Site<'_, 'b>, position: usize, outputs_first: bool) -> Option<Value<'b>> {
+    fn of<T: Copy + Into<i32>>(elements: &[T], outputs: usize, outputs_first: bool) -> Literal {
+        let add = |sum: i32, &x: &T| sum.wrapping_add(x.into());
+        let mut sums = vec![0i32; outputs];
+        if outputs_first {
+            let rows = elements.chunks(elements.len() / outputs);
+            sums.iter_mut().zip(rows).for_each(|(sum, row)| *sum = row.iter().fold(0, add));
+        } else {
+            for row in elements.chunks(outputs) {
+                sums.iter_mut().zip(row).for_each(|(sum, x)| *sum = add(*sum, x));
+            }
         }
         Literal::vector(&sums)
     }
-    let &[_, columns] = weights.dims() else { return None };
-    let sums = match (weights.as_slice::<i8>(), weights.as_slice::<u8>()) {
-        (Ok(signed), _) => n.node.memo.get_or_init(|| of(signed, columns)),
-        (_, Ok(unsigned)) => n.node.memo.get_or_init(|| of(unsigned, columns)),
+    let weights = n.stored(position).filter(|weights| !weights.bytes().is_empty())?;
+    let outputs = match *weights.dims() {
+        [outputs, _, ..] if outputs_first => outputs,
+        [_, outputs] => outputs,
         _ => return None,
     };
-    Some(sums.clone())
+    let sums = match (weights.as_slice::<i8>(), weights.as_slice::<u8>()) {
+        (Ok(signed), _) => n.node.memo.get_or_init(|| of(signed, outputs, outputs_first)),
+        (_, Ok(unsigned)) => n.node.memo.get_or_init(|| of(unsigned, outputs, outputs_first)),
+        _ => return None,
+    };
+    Some(n.b.constant(sums.clone()))
 }
 
 pub fn convolution<'b>(
@@ -126,14 +139,21 @@ pub fn convolution<'b>(
 ) -> Result<Value<'b>> {
     let centred = |[position, zero]: [usize; 2]| {
         let x = n.at_least(position, 3)?;
-        let x = if n.is_zero(zero) {
-            x
-        } else {
-            x.convert(S16) - along(n.input(zero)?.convert(S16), x, 0)
-        };
-        Ok::<_, String>(x.convert(S32))
+        if n.is_zero(zero) {
+            return Ok::<_, String>(x);
+        }
+        Ok(x.convert(S16) - along(n.input(zero)?.convert(S16), x, 0))
     };
-    convolve(n, centred(input)?, centred(kernel)?)
+    if !n.is_zero(input[1])
+        && n.is_zero(kernel[1])
+        && let Some(sums) = weight_sums(n, kernel[0], true)
+    {
+        // Padded with its zero point, the input stays bytes, and every result is off by the same.
+        let zero = n.input(input[1])?.reshape(&[]);
+        let y = convolve(n, n.input(input[0])?, Some(zero), n.input(kernel[0])?, S32)?;
+        return Ok(y - (zero.convert(S32) * sums).broadcast_like(y));
+    }
+    convolve(n, centred(input)?, None, centred(kernel)?, S32)
 }
 
 /// Scales sums by the scales of both operands and of the result, which are inputs 1, 4 and 6.
@@ -154,4 +174,15 @@ pub fn linear_product<'b>(n: &Site<'_, 'b>) -> Result<Value<'b>> {
 
 pub fn linear_convolution<'b>(n: &Site<'_, 'b>) -> Result<Value<'b>> {
     requantized(n, biased(n, convolution(n, [0, 2], [3, 5])?, 8))
+}
+
+/// What [`integer_products`](crate::integer_products) makes of a float product.
+pub fn scaled_product<'b>(n: &Site<'_, 'b>) -> Result<Value<'b>> {
+    let sums = if n.node.op_type == "Conv" { convolution } else { product }(n, [0, 2], [3, 5])?;
+    let scales = n.input(1)?.reshape(&[]) * n.input(4)? * n.float("alpha", 1.0)?;
+    let y = sums.convert(F32) * scales.broadcast_like(sums);
+    Ok(match (n.optional(6), n.float("beta", 1.0)?) {
+        (None, _) | (_, 0.0) => y,
+        (Some(bias), beta) => y + (bias * beta).broadcast_like(y),
+    })
 }

@@ -46,11 +46,37 @@ impl Importer<'_> {
                 std::slice::from_ref(shape),
             )?[0]);
         }
+        let (convolution, kernel) = self.with_features_last(convolution, operands[1], shape);
         Ok(self.add(
-            Kind::Fold(Fold::Convolution(Arc::clone(convolution))),
-            operands,
+            Kind::Fold(Fold::Convolution(convolution)),
+            &[operands[0], kernel],
             shape.clone(),
         ))
+    }
+
+    /// A generated convolution's lanes run along the result's last dimension. If that has the features, as the kernel's
+    /// last does not, turning the kernel once spares a gather for each tap at each position.
+    fn with_features_last(
+        &mut self,
+        convolution: &Arc<Convolution>,
+        kernel: NodeId,
+        result: &ArrayShape,
+    ) -> (Arc<Convolution>, NodeId) {
+        const LEAST_POSITIONS: usize = 4;
+        let (own, last) = (&convolution.dims, result.rank() - 1);
+        if self.setting != Setting::Buffers
+            || own.output_feature != last
+            || own.kernel_output_feature == last
+            || result.element_count() < LEAST_POSITIONS * result.dims()[last]
+        {
+            return (Arc::clone(convolution), kernel);
+        }
+        let order =
+            [&own.kernel_spatial[..], &[own.kernel_input_feature, own.kernel_output_feature]];
+        let mut turned = Convolution::clone(convolution);
+        turned.dims.kernel_spatial = (0..last - 1).collect();
+        (turned.dims.kernel_input_feature, turned.dims.kernel_output_feature) = (last - 1, last);
+        (turned.into(), self.transpose(kernel, &order.concat()))
     }
 
     /// A generated convolution whose padding is stored first, so that its loops test nothing. That is

@@ -8,6 +8,7 @@ mod axes;
 mod body;
 mod region;
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
@@ -32,10 +33,13 @@ pub(super) fn cut(
         };
         [0, 1].map(|side| (is_product && is_large(node.operands[side])).then_some((id, side)))
     };
-    let candidates: Vec<_> = graph.nodes.iter().flat_map(large_sides).flatten().collect();
+    let mut candidates: Vec<_> = graph.nodes.iter().flat_map(large_sides).flatten().collect();
     if candidates.is_empty() {
         return Ok(graph);
     }
+    // A product is in one region only. Attention's scores matter more than the queries that make them.
+    candidates
+        .sort_by_key(|&(id, side)| Reverse(graph[graph[id].operands[side]].shape.byte_size()));
     let users = Users::new(&graph);
     let (finder, mut is_taken) = (Finder::new(&graph, &users), SecondaryMap::<NodeId, bool>::new());
     let mut regions = Vec::new();
@@ -49,7 +53,7 @@ pub(super) fn cut(
             regions.push((region.last(), tiled));
         }
     }
-    regions.sort_by_key(|region| std::cmp::Reverse(region.0));
+    regions.sort_by_key(|region| Reverse(region.0));
 
     let (mut new, mut new_ids) =
         (Graph::default(), SecondaryMap::with_default(NodeId::from_u32(0)));
