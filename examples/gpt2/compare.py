@@ -10,7 +10,7 @@ import argparse
 import subprocess
 import sys
 
-from transformers import AutoModelForCausalLM, AutoTokenizer  # type: ignore
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 NEW_TOKENS = 32
 PROMPTS = [

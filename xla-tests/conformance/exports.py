@@ -55,7 +55,7 @@ def random_numbers(x: Any) -> Any:
 
 
 def convolution(x: Any) -> Any:
-    kernel = TABLE[:, :15].reshape(3, 8, 5)
+    kernel = jnp.asarray(TABLE[:, :15].reshape(3, 8, 5))
     return lax.conv_general_dilated(x, kernel, (2,), "SAME", dimension_numbers=("NWC", "WIO", "NWC"))
 
 

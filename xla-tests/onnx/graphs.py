@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-import operators
 from onnx import TensorProto, helper, numpy_helper
+
+import operators
 
 
 class Graph:
@@ -101,7 +102,9 @@ def quantized(g: Graph, x: str) -> Any:
     axis = g.axis()
     scales = np.abs(g.floats(g.shape[axis])) / 20 + 0.01
     zeros = g.random.integers(0, 99, g.shape[axis]).astype(g.pick(np.int8, np.uint8))
-    return g.op("DequantizeLinear", g.op("QuantizeLinear", x, scales, zeros, axis=axis), scales, zeros, axis=axis)
+    return g.op(
+        "DequantizeLinear", g.op("QuantizeLinear", x, scales, zeros, axis=axis), scales, zeros, axis=axis
+    )
 
 
 def integer_product(g: Graph, x: str) -> Any:
@@ -133,7 +136,9 @@ def static_product(g: Graph, x: str) -> Any:
     axis = g.int(0, 1)
     count = g.pick((), (shape[axis],))
     scales, zeros = np.abs(g.floats(*count)) / 99, g.random.integers(0, g.pick(1, 9), count).astype(np.int8)
-    weights = g.op("DequantizeLinear", g.random.integers(-99, 99, shape).astype(np.int8), scales, zeros, axis=axis)
+    weights = g.op(
+        "DequantizeLinear", g.random.integers(-99, 99, shape).astype(np.int8), scales, zeros, axis=axis
+    )
     bias = [] if name == "MatMul" else [g.floats(shape[0] if name == "Conv" else 4)]
     return g.op(name, g.op("Flatten", x, axis=-1) if name == "Gemm" else x, weights, *bias, **attributes)
 
@@ -183,14 +188,12 @@ RECIPES: dict[str, Callable[[Graph, str], Any]] = {
     "recurrent": recurrent,
     "grid_sample": grid_sample,
     "broadcast": broadcast,
-    "average": lambda g, x: g.op(
-        "AveragePool", x, count_include_pad=g.int(0, 1), **pool(g)
-    ),
-    "maximum": lambda g, x: g.op(
-        "MaxPool", x, outputs=2, storage_order=g.int(0, 1), **pool(g)
-    ),
+    "average": lambda g, x: g.op("AveragePool", x, count_include_pad=g.int(0, 1), **pool(g)),
+    "maximum": lambda g, x: g.op("MaxPool", x, outputs=2, storage_order=g.int(0, 1), **pool(g)),
     "global": lambda g, x: g.op(g.pick("GlobalAveragePool", "GlobalMaxPool"), x),
-    "slice": lambda g, x: g.op("Slice", x, [g.int(-13, 13)], [g.int(-13, 13)], [g.axis()], [g.pick(-3, -1, 1, 2)]),
+    "slice": lambda g, x: g.op(
+        "Slice", x, [g.int(-13, 13)], [g.int(-13, 13)], [g.axis()], [g.pick(-3, -1, 1, 2)]
+    ),
     "split": lambda g, x: g.op("Split", x, outputs=2, axis=g.axis(), num_outputs=2),
     "concatenate": lambda g, x: g.op("Concat", g.floats(*g.shape), x, g.op("Neg", x), axis=g.axis()),
     "where": lambda g, x: g.op("Where", g.op("Less", x, g.floats(g.shape[-1])), x, g.floats(1)),

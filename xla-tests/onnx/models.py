@@ -2,17 +2,19 @@
 
 import argparse
 import json
+import multiprocessing
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
+import tract
 
 Feed = dict[str, Any]
 RANDOM = np.random.default_rng(0)
@@ -45,6 +47,15 @@ def cases() -> Iterator[tuple[str, str, Feed]]:
         yield "whisper", str(batch), {"features": floats(batch, 80, 3000)}
 
 
+def median_time(run: Callable[[], Any], seconds: float) -> float:
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < seconds:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
 def time_peer(model: Path, feed: Feed, threads: int, seconds: float) -> tuple[float, float, list[Any]]:
     """Seconds to the first result and for a warm run, and the result."""
     options = onnxruntime.SessionOptions()
@@ -53,28 +64,37 @@ def time_peer(model: Path, feed: Feed, threads: int, seconds: float) -> tuple[fl
     session = onnxruntime.InferenceSession(model, options)
     results = session.run(None, feed)
     first = time.perf_counter() - start
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
-        start = time.perf_counter()
-        session.run(None, feed)
-        times.append(time.perf_counter() - start)
-    return first, statistics.median(times), results
+    return first, median_time(lambda: session.run(None, feed), seconds), results
+
+
+def time_tract(model: Path, feed: Feed, seconds: float) -> float:
+    """Its Python package runs on one thread. NaN if it cannot run the model."""
+    try:
+        loaded = tract.onnx().load(model)
+        arrays = [feed[loaded.input_name(i)] for i in range(loaded.input_count())]
+        for i, array in enumerate(arrays):
+            loaded.set_input_fact(
+                i, ",".join([*map(str, array.shape), f"{array.dtype.kind}{8 * array.itemsize}"])
+            )
+        for i in range(loaded.output_count()):
+            loaded.set_output_fact(i, None)
+        runnable = loaded.into_model().into_runnable()
+        return median_time(lambda: runnable.run(arrays), seconds)
+    except tract.TractError:
+        return float("nan")
 
 
 def time_ours(
     xla: str, model: Path, feed: Feed, threads: int, seconds: float
 ) -> tuple[float, float, list[Any]]:
-    """The first result counts the whole of `xla run`, from starting it to its saved file."""
     with tempfile.TemporaryDirectory() as folder:
         inputs, results = Path(folder, "in.npz"), Path(folder, "out.npz")
         np.savez(inputs, **feed)
-        options = [str(model), f"--input={inputs}", f"--threads={threads}"]
-        start = time.perf_counter()
-        subprocess.run([xla, "run", *options, f"--output={results}"], check=True)
-        first = time.perf_counter() - start
-        report = subprocess.check_output([xla, "bench", *options, "--json", f"--seconds={seconds}"])
+        options = [f"--input={inputs}", f"--output={results}", f"--threads={threads}", f"--seconds={seconds}"]
+        report = json.loads(subprocess.check_output([xla, "bench", str(model), "--json", *options]))
         with np.load(results) as arrays:
-            return first, json.loads(report)["run_seconds"], list(arrays.values())
+            first = report["compile_seconds"] + report["first_run_seconds"]
+            return first, report["run_seconds"], list(arrays.values())
 
 
 def main() -> int:
@@ -83,25 +103,30 @@ def main() -> int:
     parser.add_argument("--models", required=True, type=Path)
     parser.add_argument("--threads", default="1,2")
     parser.add_argument("--seconds", type=float, default=1.0)
+    parser.add_argument("--tract", action="store_true", help="time that too, on its one thread")
     parser.add_argument("only", nargs="?", default="", help="a part of models' names")
     args = parser.parse_args()
     are_right = True
     for threads in map(int, args.threads.split(",")):
-        print(f"{threads} threads: model, sizes, ms ours and theirs, speed-up, that to a first result, error")
+        print(f"{threads} threads: ms ours and theirs, speed-up, that to a first result, error, over tract")
         ratios = []
         for name, sizes, feed in cases():
             if args.only not in name:
                 continue
             model = args.models / f"{name}.onnx"
-            their_first, theirs, wanted = time_peer(model, feed, threads, args.seconds)
+            # Each starts in a process of its own, with no memory that an earlier model has touched.
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                their_first, theirs, wanted = pool.apply(time_peer, (model, feed, threads, args.seconds))
             our_first, ours, got = time_ours(args.xla, model, feed, threads, args.seconds)
             error = max(np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(got, wanted, strict=True))
-            # A last bit that differs moves an activation by a whole step, and the layers after it magnify that.
-            are_right &= bool(error < (0.1 if "quantized" in name else 1e-4))
+            # A last bit moves an activation by a whole step, and later layers magnify that. ONNX Runtime
+            # differs from itself by 0.04 when its optimiser is off, and from the float model by 0.2.
+            are_right &= bool(error < (0.15 if "quantized" in name else 1e-4))
             ratios.append(theirs / ours)
             print(
                 f"{name:17}{sizes:9}{1e3 * ours:8.2f}{1e3 * theirs:8.2f}{ratios[-1]:6.2f}"
-                f"{their_first / our_first:6.2f}{error:9.1e}",
+                f"{their_first / our_first:6.2f}{error:9.1e}"
+                + (f"{time_tract(model, feed, args.seconds) / ours:7.2f}" if args.tract else ""),
                 flush=True,
             )
         print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")

@@ -58,10 +58,7 @@ def generated_cases() -> Iterator[Case]:
 
 
 def plain(values: Any) -> list[Any]:
-    return [
-        numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
-        for x in values
-    ]
+    return [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in values]
 
 
 def has_only_tensors(model: Any) -> bool:

@@ -149,7 +149,7 @@ fn onnx(arguments: &[&str]) -> Result<()> {
 }
 
 fn onnx_models(arguments: &[&str]) -> Result<()> {
-    let packages = ["onnx", "onnxruntime", "timm", "torch", "transformers"];
+    let packages = ["onnx", "onnxruntime", "timm", "torch", "tract", "transformers"];
     let (python, scripts) =
         (python::newest_with("onnx", &packages)?, root().join("xla-tests/onnx"));
     let models = target_dir().join("onnx-models");
