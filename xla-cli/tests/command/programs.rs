@@ -199,7 +199,7 @@ fn an_onnx_model_goes_through_every_command_with_its_names() {
     assert!(desk.ok("bench best.onnx -i in.npz --seconds 0").contains("warm run"));
     assert!(desk.ok("graph best.onnx -i in.npz").contains("weight"));
 
-    assert!(desk.ok("opt best.onnx -i in.npz").contains("f32[2,3]{1,0} parameter(2)"));
+    assert!(desk.ok("opt best.onnx -i in.npz").contains("weight = f32[2,3] parameter(2)"));
     desk.ok("opt best.onnx -i in.npz -o best.hlo");
     assert_eq!(desk.ok("run best.hlo -i in.npz"), "f32[] 126\nf32[1,1] {{63}}\n");
     desk.ok("grad best.onnx -i in.npz --wrt x,weight -o slopes.hlo");
