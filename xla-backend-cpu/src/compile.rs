@@ -9,11 +9,13 @@ use xla_jit::{Compiler, Function, FunctionId};
 use xla_service::{Compilation, Error, HostInterface, Stage};
 use xla_shape::Shape;
 
+use crate::action::{Action, Tiles};
 use crate::codegen::{Style, fits_one_function, kernel_function, loop_function};
 use crate::library::Context;
-use crate::plan::{Action, Buffer, BufferId, Home, Instruction, Kernel, plan};
+use crate::plan::{Buffer, BufferId, Home, Instruction, Kernel, plan};
 use crate::runtime::KnownConstant;
-use crate::runtime::{Callee, CpuExecutable, Detour, Place, Step, Tiles, Work, guard_device};
+use crate::runtime::{Callee, Calls, CpuExecutable, Detour, Place, Step, guard_device};
+use crate::select::select;
 use crate::settings::{Settings, Subnormals};
 use crate::{Result, graph};
 
@@ -29,7 +31,7 @@ pub(crate) fn compile(
         shares(context_for(compilation, context)?, module.devices().count(), local_devices);
     let context = &contexts[0];
     let settings = Settings::new(compilation, context.threads())?;
-    let graph = graph::import(module, compilation, context, settings.fuses)?;
+    let graph = select(graph::import(module, compilation)?, context, settings.fuses)?;
     let plan = plan(&graph, &donors(module), &settings)?;
     let mut linker = Linker {
         settings: &settings,
@@ -131,41 +133,35 @@ impl Linker<'_> {
     fn step(&mut self, instruction: &Instruction) -> Result<Step> {
         let mut buffers: Vec<_> = instruction.buffers().collect();
         let (inputs, outputs) = (instruction.inputs.len(), instruction.outputs.len());
-        let work = match &instruction.action {
+        let action = match &instruction.action {
             Action::While { .. } if self.settings.fuses && fits_one_function(instruction) => {
                 let function;
                 (function, buffers) = self.whole_loop(instruction)?;
-                Work::GeneratedLoop(function)
+                Action::Kernel(function)
             }
-            Action::Kernel(kernel) => Work::Generated {
-                function: self.kernel(kernel, buffers.len(), instruction)?,
-                tasks: kernel.tasks,
-            },
-            Action::Routine(routine) => Work::Routine(routine.clone()),
-            Action::WithEpilogue { routine, operands, epilogue } => Work::WithEpilogue {
+            Action::Kernel(kernel) => {
+                Action::Kernel(self.kernel(kernel, buffers.len(), instruction)?)
+            }
+            Action::Routine(routine) => Action::Routine(routine.clone()),
+            Action::WithEpilogue { routine, operands, epilogue } => Action::WithEpilogue {
                 routine: routine.clone(),
                 operands: *operands,
                 epilogue: self.kernel(epilogue, inputs + outputs, instruction)?,
             },
-            Action::Copy => Work::Copy,
+            Action::Copy => Action::Copy,
             Action::While { condition, body } => {
-                Work::While { condition: self.block(condition)?, body: self.block(body)? }
+                Action::While { condition: self.block(condition)?, body: self.block(body)? }
             }
-            Action::Conditional(branches) => Work::Conditional(
+            Action::Conditional(branches) => Action::Conditional(
                 branches.iter().map(|branch| self.block(branch)).collect::<Result<_>>()?,
             ),
-            Action::Tiles { bodies, number, workers, bytes_per_worker } => {
+            &Action::Tiles(Tiles { ref bodies, number, workers, bytes_per_worker }) => {
                 let bodies = bodies.iter().map(|(body, count)| Ok((self.block(body)?, *count)));
-                let (bodies, number) = (bodies.collect::<Result<_>>()?, self.place(*number));
-                Work::Tiles(Tiles {
-                    bodies,
-                    number,
-                    workers: *workers,
-                    bytes_per_worker: *bytes_per_worker,
-                })
+                let (bodies, number) = (bodies.collect::<Result<_>>()?, self.place(number));
+                Action::Tiles(Tiles { bodies, number, workers, bytes_per_worker })
             }
-            Action::SortBy { kernel, comparator } => Work::SortBy {
-                kernel: Arc::clone(kernel),
+            Action::SortBy { routine, comparator } => Action::SortBy {
+                routine: routine.clone(),
                 comparator: self.kernel(comparator, inputs + 3, instruction)?,
             },
         };
@@ -173,7 +169,7 @@ impl Linker<'_> {
         Ok(Step {
             name,
             about: instruction.about.clone(),
-            work,
+            action,
             places: buffers.into_iter().map(|id| self.place(id)).collect(),
             inputs,
             outputs,
@@ -190,7 +186,7 @@ impl Linker<'_> {
             return Ok(known.clone());
         }
         let function = kernel_function(kernel, arguments, self.style());
-        let callee = self.add(&function, instruction, || {
+        let callee = self.add(&function, Calls::Tasks(kernel.tasks), instruction, || {
             let kernel = Arc::clone(kernel);
             move |style| kernel_function(&kernel, arguments, style)
         })?;
@@ -203,7 +199,7 @@ impl Linker<'_> {
         let (buffers, runs_in_slices) =
             (self.buffers, self.settings.subnormals == Subnormals::Watch);
         let (function, table) = loop_function(instruction, buffers, self.style(), runs_in_slices);
-        let callee = self.add(&function, instruction, || {
+        let callee = self.add(&function, Calls::UntilDone, instruction, || {
             let (instruction, buffers) = (instruction.clone(), Arc::clone(buffers));
             move |style| loop_function(&instruction, &buffers, style, runs_in_slices).0
         })?;
@@ -223,6 +219,7 @@ impl Linker<'_> {
     fn add<Build: Fn(Style) -> Function + Send + Sync + 'static>(
         &mut self,
         function: &Function,
+        calls: Calls,
         instruction: &Instruction,
         recipe: impl FnOnce() -> Build,
     ) -> Result<Callee> {
@@ -241,7 +238,7 @@ impl Linker<'_> {
                 let (build, style) = (recipe(), Style { avoids_subnormals: true, ..self.style() });
                 Arc::new(Detour::new(emitter, move || build(style)))
             });
-        Ok(Callee { function: id, detour })
+        Ok(Callee { function: id, calls, detour })
     }
 
     fn place(&mut self, id: BufferId) -> Place {

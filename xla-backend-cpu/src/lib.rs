@@ -11,7 +11,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A module goes through `graph` (arrays only, library kernels picked), `fusion`, `nest` (loops
+//! A module goes through `graph` (arrays only), `select` (library kernels), `fusion`, `nest` (loops
 //! and index arithmetic), `plan` (order, tiles, buffers) and `codegen` (the loop IR) to `runtime`.
 //!
 //! Invariants:
@@ -19,6 +19,7 @@
 //!   cannot be compiled is an error that names the op.
 //! - The same module and inputs give the same bits on every run and at every thread count.
 
+mod action;
 mod codegen;
 mod compile;
 mod fusion;
@@ -28,6 +29,7 @@ mod nest;
 mod plan;
 mod routine;
 mod runtime;
+mod select;
 mod settings;
 
 use std::fmt::Display;

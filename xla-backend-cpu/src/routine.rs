@@ -7,12 +7,12 @@ use xla_service::{Compilation, CustomCallHandler, Runtime};
 use xla_shape::Shape;
 
 use crate::Result;
-use crate::library::{Call, Kernel};
+use crate::library::{Call, LibraryKernel};
 
 /// Its inputs and outputs are the leaves of the op's operands and result, tokens included.
 #[derive(Clone)]
 pub(crate) enum Routine {
-    Library(Arc<dyn Kernel>),
+    Library(Arc<dyn LibraryKernel>),
     Infeed(Shape),
     Outfeed(Shape),
     Custom(Arc<Custom>),

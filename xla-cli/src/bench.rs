@@ -8,9 +8,9 @@ use xla_hlo::{Module, Shape, ShapeIndex};
 use xla_service::{Argument, Buffer, Client, Data, ExecuteOptions, LocalExecutable, Program};
 
 use crate::arguments::{InputArgs, Need, Supply};
-use crate::compiler::CompilerArgs;
+use crate::compiler::{CompilerArgs, refuse_infeed, seconds};
 use crate::devices::Spread;
-use crate::{outputs, program, run};
+use crate::{outputs, program};
 
 /// Short runs are timed in batches this long, so that reading the clock does not count.
 const SHORTEST_SAMPLE: Duration = Duration::from_micros(50);
@@ -40,10 +40,6 @@ pub struct Args {
     output: Option<PathBuf>,
 }
 
-pub fn seconds(text: &str) -> Result<Duration> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
-}
-
 pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     let (client, start) = (compiler.client(), Instant::now());
     let definition = program::open(&args.program)?;
@@ -55,7 +51,7 @@ pub fn main(args: &Args, compiler: &CompilerArgs) -> Result<()> {
     }
     let program = client.compile(&module)?;
     let compile = parsed + start.elapsed();
-    run::refuse_infeed(&module, &client)?;
+    refuse_infeed(&module, &client)?;
     if let Some(path) = &args.output {
         outputs::check_destination(path, &module.result_at_bounds())?;
     }
@@ -78,7 +74,7 @@ fn on_devices(args: &Args, spread: &Spread, supply: &Supply<'_>, parsed: Duratio
     /// Bounds the memory of the samples.
     const MOST_RUNS: f64 = 1e6;
     let (Spread { cluster, module }, start) = (spread, Instant::now());
-    run::refuse_infeed(module, cluster.client())?;
+    refuse_infeed(module, cluster.client())?;
     let program = cluster.compile(module)?;
     let compile = parsed + start.elapsed();
     let inputs = spread.load(&program, supply)?;

@@ -1,9 +1,11 @@
 //! The options that every subcommand shares, and the client that they describe.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use xla_hlo::MAX_DEVICES;
+use xla_hlo::{MAX_DEVICES, Module, Op};
 use xla_service::{Client, DebugOptions, DeviceOptions, Interpreter};
 
 #[derive(clap::Args)]
@@ -57,4 +59,20 @@ impl CompilerArgs {
         };
         client.with_debug_options(self.debug_options())
     }
+}
+
+/// Nothing else can reach a local device, so the program would wait for ever.
+pub fn refuse_infeed(module: &Module, client: &Client) -> Result<()> {
+    let mut instrs = module.iter().flat_map(|(_, computation)| computation.iter());
+    let waits =
+        client.device().is_some() && instrs.any(|(_, instr)| matches!(instr.op, Op::Infeed(_)));
+    ensure!(
+        !waits,
+        "the program has an infeed, which nothing here can feed; run it with --remote, or from the library"
+    );
+    Ok(())
+}
+
+pub fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }

@@ -7,8 +7,7 @@ use anyhow::{Context, Result};
 use xla_rpc::ConnectOptions;
 use xla_service::Client;
 
-use crate::bench::seconds;
-use crate::compiler::CompilerArgs;
+use crate::compiler::{CompilerArgs, seconds};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Remote")]

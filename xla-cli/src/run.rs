@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use xla_hlo::{Literal, Module, Op};
+use xla_hlo::{Literal, Module};
 use xla_service::{Argument, Client, Data, ExecuteOptions, Program};
 
 use crate::arguments::{InputArgs, Need, Supply};
-use crate::compiler::CompilerArgs;
+use crate::compiler::{CompilerArgs, refuse_infeed};
 use crate::devices::Spread;
 use crate::profile::Profiler;
 use crate::remote::RemoteArgs;
@@ -123,18 +123,6 @@ fn show(args: &Args, names: &[String], result: &Literal, profiler: &Profiler) ->
         text += &records.table();
     }
     outputs::emit(None, text.as_bytes())
-}
-
-/// Nothing else can reach a local device, so the program would wait for ever.
-pub fn refuse_infeed(module: &Module, client: &Client) -> Result<()> {
-    let mut instrs = module.iter().flat_map(|(_, computation)| computation.iter());
-    let waits =
-        client.device().is_some() && instrs.any(|(_, instr)| matches!(instr.op, Op::Infeed(_)));
-    ensure!(
-        !waits,
-        "the program has an infeed, which nothing here can feed; run it with --remote, or from the library"
-    );
-    Ok(())
 }
 
 fn execute(client: &Client, program: &Program, arguments: Vec<Data>) -> Result<Literal> {

@@ -10,8 +10,7 @@ use tracing_subscriber::prelude::*;
 use xla_rpc::{Server, ServerOptions};
 use xla_service::DeviceOptions;
 
-use crate::bench::seconds;
-use crate::compiler::CompilerArgs;
+use crate::compiler::{CompilerArgs, seconds};
 use crate::remote::{read, read_token};
 
 #[derive(clap::Args)]

@@ -243,17 +243,7 @@ pub(crate) fn order(a: Scalar, b: Scalar, total: bool) -> Option<Ordering> {
 }
 
 fn compare(comparison: Comparison, a: Scalar, b: Scalar) -> bool {
-    let Some(order) = order(a, b, comparison.total_order) else {
-        return comparison.direction == Direction::Ne;
-    };
-    match comparison.direction {
-        Direction::Eq => order.is_eq(),
-        Direction::Ne => order.is_ne(),
-        Direction::Lt => order.is_lt(),
-        Direction::Le => order.is_le(),
-        Direction::Gt => order.is_gt(),
-        Direction::Ge => order.is_ge(),
-    }
+    comparison.direction.holds(order(a, b, comparison.total_order))
 }
 
 fn reduce_precision(ty: ElementType, bits: u64, exponent_bits: u32, mantissa_bits: u32) -> u64 {

@@ -1,10 +1,9 @@
 //! Aligned storage for packed operands.
 
 use bytemuck::Pod;
-use memmap2::MmapMut;
+use xla_pages::{HUGE_PAGE, Pages};
 
 const CACHE_LINE: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
 
 /// Bytes that start on a cache line, and are zero when new.
 #[derive(Debug, Default)]
@@ -17,8 +16,7 @@ pub(crate) struct Buffer {
 #[derive(Debug)]
 enum Storage {
     Heap(Vec<u8>),
-    /// In huge pages where the system has them: they fault in sooner and spare the TLB.
-    Mapped(MmapMut),
+    Mapped(Pages),
 }
 
 impl Default for Storage {
@@ -31,16 +29,12 @@ impl Buffer {
     /// `None` if there is not that much memory.
     pub fn new(length: usize) -> Option<Self> {
         if length >= HUGE_PAGE
-            && let Ok(map) = MmapMut::map_anon(length.checked_add(HUGE_PAGE)?)
+            && let Some(pages) = Pages::new(length)
         {
-            let start = map.as_ptr().align_offset(HUGE_PAGE);
-            // Only a hint: small pages work too.
-            #[cfg(target_os = "linux")]
-            let _ = map.advise_range(memmap2::Advice::HugePage, start, length);
-            return Some(Self { storage: Storage::Mapped(map), start, length });
+            return Some(Self { storage: Storage::Mapped(pages), start: 0, length });
         }
         let mut heap = Vec::new();
-        heap.try_reserve_exact(length + CACHE_LINE).ok()?;
+        heap.try_reserve_exact(length.checked_add(CACHE_LINE)?).ok()?;
         heap.resize(length + CACHE_LINE, 0);
         let start = heap.as_ptr().align_offset(CACHE_LINE);
         Some(Self { storage: Storage::Heap(heap), start, length })

@@ -181,6 +181,27 @@ pub struct Scatter {
     pub combiner: ComputationId,
 }
 
+impl Scatter {
+    /// The gather that reads the windows which this writes, given the dimensions of the updates.
+    pub fn as_gather(&self, updates: &[usize]) -> Gather {
+        let single = [&self.inserted_window_dims, &self.input_batching_dims];
+        let rank = self.update_window_dims.len() + single[0].len() + single[1].len();
+        let mut sizes = self.update_window_dims.iter().map(|&d| updates[d]);
+        let size = |d| {
+            if single.iter().any(|dims| dims.contains(&d)) { 1 } else { sizes.next().unwrap_or(1) }
+        };
+        Gather {
+            offset_dims: self.update_window_dims.clone(),
+            collapsed_slice_dims: self.inserted_window_dims.clone(),
+            start_index_map: self.scatter_dims_to_operand_dims.clone(),
+            operand_batching_dims: self.input_batching_dims.clone(),
+            start_indices_batching_dims: self.scatter_indices_batching_dims.clone(),
+            index_vector_dim: self.index_vector_dim,
+            slice_sizes: (0..rank).map(size).collect(),
+        }
+    }
+}
+
 named_enum! {
     /// A kind of Fourier transform. The inverse ones divide by the number of points.
     FftKind { Fft = "FFT", Ifft = "IFFT", Rfft = "RFFT", Irfft = "IRFFT", }

@@ -79,6 +79,20 @@ named_enum! {
     Direction { Eq = "EQ", Ne = "NE", Lt = "LT", Le = "LE", Gt = "GT", Ge = "GE", }
 }
 
+impl Direction {
+    /// Whether it holds between two values that are in this order, or in none, as beside a NaN.
+    pub fn holds(self, order: Option<std::cmp::Ordering>) -> bool {
+        order.map_or(self == Self::Ne, |order| match self {
+            Self::Eq => order.is_eq(),
+            Self::Ne => order.is_ne(),
+            Self::Lt => order.is_lt(),
+            Self::Le => order.is_le(),
+            Self::Gt => order.is_gt(),
+            Self::Ge => order.is_ge(),
+        })
+    }
+}
+
 /// The attributes of `compare`. Complex numbers are ordered by real part, then imaginary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Comparison {

@@ -205,6 +205,50 @@ pub enum Op {
     PartitionId,
 }
 
+/// The ops that call no computation and have no effect. They are listed so that rustc asks where a new one belongs.
+macro_rules! plain_op {
+    () => {
+        Op::Parameter { .. }
+            | Op::Constant(_)
+            | Op::Iota { .. }
+            | Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Compare(_)
+            | Op::Select
+            | Op::Clamp
+            | Op::Convert(_)
+            | Op::BitcastConvert(_)
+            | Op::ReducePrecision { .. }
+            | Op::Broadcast { .. }
+            | Op::Reshape(_)
+            | Op::Transpose(_)
+            | Op::Reverse(_)
+            | Op::Slice(_)
+            | Op::DynamicSlice(_)
+            | Op::DynamicUpdateSlice
+            | Op::Concatenate(_)
+            | Op::Pad(_)
+            | Op::Gather(_)
+            | Op::Copy
+            | Op::Dot(_)
+            | Op::Convolution(_)
+            | Op::TopK { .. }
+            | Op::Fft { .. }
+            | Op::Cholesky { .. }
+            | Op::TriangularSolve(_)
+            | Op::BatchNorm(_)
+            | Op::RngBitGenerator { .. }
+            | Op::Tuple
+            | Op::GetTupleElement(_)
+            | Op::AfterAll
+            | Op::AddDependency
+            | Op::OptimizationBarrier
+            | Op::GetDimensionSize(_)
+            | Op::ReplicaId
+            | Op::PartitionId
+    };
+}
+
 /// Expands to a match that hands each computation id in `$op` to `$visit`, by reference or by mutable reference.
 macro_rules! visit_callees {
     ($op:expr, $visit:ident, $scatter:ident => $combiner:expr) => {
@@ -226,7 +270,17 @@ macro_rules! visit_callees {
             }
             Op::Conditional(branches) => branches.into_iter().for_each($visit),
             Op::Scatter($scatter) => $visit($combiner),
-            _ => {}
+            Op::Collective(
+                Collective::AllGather { .. }
+                | Collective::AllToAll { .. }
+                | Collective::Permute { .. }
+                | Collective::Broadcast,
+            )
+            | Op::CustomCall(_)
+            | Op::Infeed(_)
+            | Op::Outfeed
+            | Op::Rng { .. }
+            | plain_op!() => {}
         }
     };
 }
@@ -256,7 +310,18 @@ impl Op {
         match self {
             Self::Infeed(_) | Self::Outfeed | Self::Rng { .. } => true,
             Self::CustomCall(call) => call.has_side_effect,
-            _ => false,
+            Self::Scatter(_)
+            | Self::Reduce { .. }
+            | Self::ReduceWindow { .. }
+            | Self::SelectAndScatter { .. }
+            | Self::Sort { .. }
+            | Self::Call(_)
+            | Self::Fusion { .. }
+            | Self::Map(_)
+            | Self::While { .. }
+            | Self::Conditional(_)
+            | Self::Collective(_)
+            | plain_op!() => false,
         }
     }
 

@@ -26,7 +26,7 @@ pub(crate) fn recognise(graph: &mut Graph, values: &Values) {
             && let Some(outputs) = output_axis(node, weights.dims().len())
             && right
                 .axis
-                .is_none_or(|axis| ops::from_end(axis, weights.dims().len()) == Ok(outputs))
+                .is_none_or(|axis| tensor::from_end(axis, weights.dims().len()) == Ok(outputs))
         {
             node.inputs = [&left.parts[..], &right.parts, &[node.input(2)]].concat();
             node.operator = Ok(ops::on_bytes(&node.op_type));

@@ -27,6 +27,7 @@ mod graph;
 mod integer_products;
 mod load;
 mod model;
+mod operand;
 mod ops;
 mod proto;
 mod site;

@@ -10,8 +10,9 @@ use xla_hlo::interchange::{Port, Size};
 use crate::analysis::{Need, Origin, analyse};
 use crate::external::ExternalFiles;
 use crate::graph::{Graph, ValueId, Values};
+use crate::operand::Tensor;
 use crate::proto::{Dimension, ValueInfo};
-use crate::translate::{Tensor, Translator};
+use crate::translate::Translator;
 use crate::{Error, Result, ensure, file, load, quoted, tensor};
 
 /// An input or a stored list of integers of up to this many elements may be sizes.

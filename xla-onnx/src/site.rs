@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use xla_builder::{ArrayShape, Dims, ElementType, Literal, Value, XlaBuilder};
 
 use crate::graph::{Attribute, Node, Values};
-use crate::ops::from_end;
-use crate::translate::Tensor;
+use crate::operand::Tensor;
+use crate::tensor::from_end;
 use crate::{NEWEST_OPSET, Result, ensure, quoted, tensor};
 
 /// Bounds what an attribute or an input may give as a size, so that a product of two fits any integer here.

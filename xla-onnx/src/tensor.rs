@@ -100,3 +100,10 @@ pub(crate) fn shape_of(array: &Literal) -> &ArrayShape {
 pub(crate) fn type_of(array: &Literal) -> ElementType {
     shape_of(array).element_type()
 }
+
+/// One of `count` axes. A negative one counts from the end.
+pub(crate) fn from_end(axis: i64, count: usize) -> Result<usize> {
+    let count = count as i64;
+    ensure!((-count..count).contains(&axis), "axis {axis} is out of range for rank {count}");
+    Ok(axis.rem_euclid(count) as usize)
+}

@@ -35,6 +35,5 @@ mod profiler;
 mod queue;
 mod run;
 mod serialize;
-mod status;
 mod transfer;
 mod watchdog;

@@ -7,6 +7,7 @@ use crate::shell::{packages, root};
 /// A crate may use only those before it.
 const ORDER: &[&str] = &[
     "xla-float-mode",
+    "xla-pages",
     "xla-shape",
     "xla-literal",
     "xla-hlo",

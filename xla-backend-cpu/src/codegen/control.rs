@@ -33,7 +33,7 @@ pub(crate) fn fits_one_function(instruction: &Instruction) -> bool {
             Action::Conditional(branches) => branches.iter().map(|branch| total(branch)).sum(),
             Action::Routine(_)
             | Action::WithEpilogue { .. }
-            | Action::Tiles { .. }
+            | Action::Tiles(_)
             | Action::SortBy { .. } => None,
         }
         .filter(|&size| size <= MOST_INSTRUCTIONS)
@@ -80,7 +80,7 @@ pub(crate) fn loop_function(
 
 /// An instruction and all that it contains.
 fn flattened(instruction: &Instruction) -> Vec<&Instruction> {
-    let inner = instruction.blocks().into_iter().flatten().flat_map(flattened);
+    let inner = instruction.action.blocks().into_iter().flatten().flat_map(flattened);
     std::iter::once(instruction).chain(inner).collect()
 }
 
@@ -137,7 +137,7 @@ impl<'b> Emitter<'_, 'b> {
             }
             Action::Routine(_)
             | Action::WithEpilogue { .. }
-            | Action::Tiles { .. }
+            | Action::Tiles(_)
             | Action::SortBy { .. } => {
                 unreachable!("these do not fit one function")
             }

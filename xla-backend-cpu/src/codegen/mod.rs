@@ -77,7 +77,7 @@ fn emit_kernel<'b>(
 ) -> Vec<Written<'b>> {
     let emit_member = |position: usize, tile: Value<'b>, share: Task<'b>| {
         let member = &kernel.members[position];
-        let streams = kernel.streams.iter().filter(|stream| stream.member == position);
+        let prefetches = kernel.prefetches.iter().filter(|prefetch| prefetch.member == position);
         let address = |slot: &Slot| match *slot {
             Slot::Argument(number) => pointers[number],
             // Indices still count from the whole array's start, so the pointer steps back to match.
@@ -98,11 +98,12 @@ fn emit_kernel<'b>(
             inputs: member.inputs.iter().map(address).collect(),
             held: member.inputs.iter().map(held).collect(),
             outputs: member.outputs.iter().map(address).collect(),
-            streams: streams
-                .map(|stream| {
+            prefetches: prefetches
+                .map(|prefetch| {
                     (
-                        pointers[stream.argument] + stream.lead * stream.ty.byte_size() as i64,
-                        stream.ty,
+                        pointers[prefetch.argument]
+                            + prefetch.lead * prefetch.ty.byte_size() as i64,
+                        prefetch.ty,
                     )
                 })
                 .collect(),
@@ -144,7 +145,7 @@ fn emit_epilogue<'b>(
         inputs: member.inputs.iter().map(address).collect(),
         held: vec![None; member.inputs.len()],
         outputs: member.outputs.iter().map(address).collect(),
-        streams: Vec::new(),
+        prefetches: Vec::new(),
         staged: Vec::new(),
         unrolls_tiny: false,
         style,

@@ -6,11 +6,9 @@
 use xla_jit::{Address, Builder};
 
 use super::element::memory_of;
-use super::point::{Operands, Point, Span};
+use super::point::{Operands, Point, Span, Staged, TILE};
 use crate::nest::{Affine, Expr, Piece, Role};
 
-/// A tile's extent along the operand's rows, and along the result's.
-pub(super) const TILE: (i64, i64) = (16, 128);
 const MOST_STAGED: usize = 3;
 
 /// The two variables that some operands have the other way round from the result.
@@ -20,17 +18,6 @@ pub(super) struct Transposition {
     pub across: usize,
     /// Runs along those operands' rows.
     pub minor: usize,
-}
-
-/// The current tile of one load.
-#[derive(Clone)]
-pub(super) struct Staged<'b> {
-    pub input: usize,
-    pub index: Affine,
-    /// Where the element at which both variables are 0 would lie.
-    origin: Address<'b>,
-    pitch: i64,
-    vars: Transposition,
 }
 
 impl Transposition {
@@ -83,19 +70,15 @@ impl Transposition {
                 b.prefetch(source.offset(next_tile), lanes);
                 b.store(origin.indexed(along.start, 1).indexed(row, pitch), b.load(source, lanes));
             });
-            staged.push(Staged { input, index: index.clone(), origin, pitch, vars: self });
+            staged.push(Staged {
+                input,
+                index: index.clone(),
+                origin,
+                across: self.across,
+                minor: self.minor,
+            });
         }
         b.fence();
         staged
-    }
-}
-
-impl<'b> Staged<'b> {
-    /// Where the tile has the lanes of a point.
-    pub fn address(&self, spans: &[Span<'b>]) -> Address<'b> {
-        self.origin
-            .indexed(spans[self.vars.minor].start, 1)
-            .indexed(spans[self.vars.across].start, self.pitch)
-            .stride(self.pitch)
     }
 }

@@ -5,7 +5,7 @@
 //! Otherwise it is stored, if possible as one more result of the first kernel that uses it.
 
 mod cheap;
-mod kernels;
+mod groups;
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use crate::graph::{Fold, Graph, Kind, NodeId};
 pub(crate) use cheap::cheap_nodes;
-use kernels::{KernelId, Kernels};
+use groups::{GroupId, Groups};
 
 /// Expansion recurses once for each op between a root and a stored array.
 const DEEPEST: u32 = 120;
@@ -57,7 +57,7 @@ pub(crate) fn fuse(graph: &Graph, is_enabled: bool) -> Fusion {
         uses: SecondaryMap::with_capacity(graph.nodes.len()),
         needed_by: SecondaryMap::new(),
         paths: FxHashMap::default(),
-        kernels: Kernels::default(),
+        groups: Groups::default(),
     };
     let is_overwritten = graph.overwritten_arrays();
     for (id, node) in graph.nodes.iter().filter(|_| is_overwritten.capacity() > 0) {
@@ -80,7 +80,7 @@ pub(crate) fn fuse(graph: &Graph, is_enabled: bool) -> Fusion {
     }
     graph.nodes.keys().rev().for_each(|id| fuser.visit(id));
 
-    let groups = fuser.kernels.into_groups();
+    let groups = fuser.groups.into_groups();
     let mut owners = SecondaryMap::with_capacity(graph.nodes.len());
     for (number, group) in groups.iter().enumerate() {
         group.roots.iter().for_each(|&root| owners[root] = Some(number));
@@ -99,7 +99,7 @@ struct Fuser<'a> {
     needed_by: SecondaryMap<NodeId, Option<u32>>,
     /// A path, extended through one operand of a node.
     paths: FxHashMap<(Path, NodeId, usize), Path>,
-    kernels: Kernels,
+    groups: Groups,
 }
 
 /// Names how a kernel's position maps to a node's. Equal paths read equal elements.
@@ -109,7 +109,7 @@ const ONLY_ELEMENT: Path = 1;
 
 #[derive(Clone, Copy)]
 struct Use {
-    kernel: KernelId,
+    kernel: GroupId,
     path: Path,
     depth: u32,
     /// How many elements the kernel asks for.
@@ -136,7 +136,7 @@ impl Fuser<'_> {
             Kind::Part(_) => self.needed_by[node.operands[0]] = Some(0),
             Kind::Parameter(_) | Kind::Constant(_) => {}
             Kind::Opaque(_) => {
-                self.kernels.open(id, false);
+                self.groups.open(id, false);
                 node.operands.iter().for_each(|&operand| self.need_buffer(operand, id.as_u32()));
             }
             _ if node.count() == 0 => {}
@@ -154,10 +154,10 @@ impl Fuser<'_> {
     fn merge_siblings(&mut self, uses: &mut SmallVec<[Use; 2]>) {
         if uses.len() > 1 {
             let in_step = uses.iter().filter(|each| each.path == SAME_POSITION);
-            self.kernels.merge(in_step.map(|each| each.kernel).collect());
+            self.groups.merge(in_step.map(|each| each.kernel).collect());
         }
-        uses.iter_mut().for_each(|each| each.kernel = self.kernels.find(each.kernel));
-        uses.sort_unstable_by_key(|each| (self.kernels.position(each.kernel), each.path));
+        uses.iter_mut().for_each(|each| each.kernel = self.groups.find(each.kernel));
+        uses.sort_unstable_by_key(|each| (self.groups.position(each.kernel), each.path));
         uses.dedup_by(|repeat, kept| {
             kept.depth = kept.depth.max(repeat.depth);
             (repeat.kernel, repeat.path) == (kept.kernel, kept.path)
@@ -172,7 +172,7 @@ impl Fuser<'_> {
             return true;
         }
         let has_room =
-            uses.iter().all(|each| each.depth < DEEPEST && !self.kernels.is_full(each.kernel));
+            uses.iter().all(|each| each.depth < DEEPEST && !self.groups.is_full(each.kernel));
         if !has_room || !self.is_movable(id) {
             return false;
         }
@@ -225,16 +225,16 @@ impl Fuser<'_> {
         let host = uses.first().map(|first| first.kernel).filter(|&first| {
             is_movable
                 && uses.iter().all(|each| each.kernel != first || each.path == SAME_POSITION)
-                && self.needed_by[id].is_none_or(|position| position > self.kernels.position(first))
-                && self.kernels.join(first, id)
+                && self.needed_by[id].is_none_or(|position| position > self.groups.position(first))
+                && self.groups.join(first, id)
         });
-        let kernel = host.unwrap_or_else(|| self.kernels.open(id, is_movable));
+        let kernel = host.unwrap_or_else(|| self.groups.open(id, is_movable));
         let readers = uses
             .iter()
             .filter(|each| each.kernel != kernel)
-            .map(|each| self.kernels.position(each.kernel));
+            .map(|each| self.groups.position(each.kernel));
         if let Some(first_reader) = readers.chain(self.needed_by[id]).min() {
-            self.kernels.finish_before(kernel, first_reader);
+            self.groups.finish_before(kernel, first_reader);
         }
         self.graph.overwritten(id).iter().for_each(|&target| self.need_buffer(target, id.as_u32()));
         let node = &self.graph[id];
@@ -256,7 +256,7 @@ impl Fuser<'_> {
     fn pass_on(&mut self, id: NodeId, from: Use) {
         let node = &self.graph[id];
         if !matches!(node.kind, Kind::Splat(_)) && !cheap::is_view(&node.kind) {
-            self.kernels.grow(from.kernel, from.copies as usize);
+            self.groups.grow(from.kernel, from.copies as usize);
         }
         for (position, &operand) in
             node.operands.iter().enumerate().skip(self.graph.overwritten(id).len())

@@ -1,8 +1,9 @@
 //! The backend's view of a computation: arrays only, with no tuples, calls or tokens.
 
+mod algorithm;
+mod edit;
 mod import;
 mod strided;
-mod tiles;
 mod users;
 
 use std::ops::{Index, Range};
@@ -18,11 +19,13 @@ use xla_literal::{Bytes, Scalar};
 use xla_shape::{ArrayShape, Dims, ElementType};
 
 use crate::routine::Routine;
+pub(crate) use algorithm::{Algorithm, SortKey};
+pub(crate) use edit::Edit;
 pub(crate) use import::import;
-use users::Users;
+pub(crate) use users::Users;
 
 /// Nodes are in topological order.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Graph {
     pub nodes: PrimaryMap<NodeId, Node>,
     pub parameters: Vec<NodeId>,
@@ -33,6 +36,7 @@ pub(crate) struct Graph {
 pub(crate) struct NodeId(u32);
 entity_impl!(NodeId, "n");
 
+#[derive(Clone)]
 pub(crate) struct Node {
     pub kind: Kind,
     pub operands: SmallVec<[NodeId; 4]>,
@@ -129,6 +133,8 @@ pub(crate) enum Fold {
 
 #[derive(Clone)]
 pub(crate) enum Opaque {
+    /// Waits for [`select`](crate::select) to give it a kernel.
+    Algorithm(Algorithm),
     Routine(Routine),
     /// Both graphs take all operands. The first `carried` change, and are the body's results.
     While {
@@ -138,9 +144,9 @@ pub(crate) enum Opaque {
     },
     /// The first operand, an `s32`, names a branch. Each takes all the others.
     Conditional(Vec<Arc<Graph>>),
-    /// A sort by a comparator that takes the operands, flattened, and then two `s64` positions.
+    /// An [`Algorithm::SortBy`] that has its kernel.
     SortBy {
-        kernel: Arc<dyn crate::library::Kernel>,
+        routine: Routine,
         comparator: Arc<Graph>,
     },
     /// Graphs that each run so many times, in any order, and update a different part of the results each

@@ -5,7 +5,7 @@ use xla_shape::Dims;
 use super::{Graph, Kind, NodeId};
 
 /// An array as a walk over another node's buffer. Distances are in elements.
-pub(super) struct Strided {
+pub(crate) struct Strided {
     pub source: NodeId,
     pub offset: usize,
     pub strides: Dims,
@@ -23,7 +23,7 @@ impl Graph {
     }
 
     /// What lies behind a node's transposes, slices and reshapes.
-    pub(super) fn behind_views(&self, id: NodeId) -> NodeId {
+    pub(crate) fn behind_views(&self, id: NodeId) -> NodeId {
         let is_view = |&id: &NodeId| {
             matches!(
                 self[id].kind,
@@ -34,7 +34,7 @@ impl Graph {
     }
 
     /// A node as a walk over what lies behind those. A dynamic slice must be of a stored array that `can_wait`.
-    pub(super) fn strided(&self, id: NodeId, can_wait: &dyn Fn(NodeId) -> bool) -> Strided {
+    pub(crate) fn strided(&self, id: NodeId, can_wait: &dyn Fn(NodeId) -> bool) -> Strided {
         self.strided_within(id, can_wait, MOST_VIEWS)
     }
 
@@ -94,7 +94,7 @@ impl Graph {
 }
 
 /// The strides that walk the same elements in the same order under `new_dims`, if any do.
-pub(super) fn restride(dims: &[usize], strides: &[usize], new_dims: &[usize]) -> Option<Dims> {
+fn restride(dims: &[usize], strides: &[usize], new_dims: &[usize]) -> Option<Dims> {
     let mut old =
         dims.iter().copied().zip(strides.iter().copied()).filter(|&(size, _)| size != 1).rev();
     // What is left of the current run of evenly spaced elements.

@@ -16,7 +16,7 @@ use xla_service::Result;
 use xla_shape::{ArrayShape, Dims};
 
 use super::matmul::Types;
-use super::{Call, Context, Input, Kernel, View};
+use super::{Call, Context, Input, LibraryKernel, View};
 use crate::gcd;
 
 const MOST_PHASES: usize = 1 << 12;
@@ -31,7 +31,7 @@ pub fn convolution(
     kernel: &View,
     result: &ArrayShape,
     context: &Context,
-) -> Option<Box<dyn Kernel>> {
+) -> Option<Box<dyn LibraryKernel>> {
     let types = Types::new([input.element_type(), kernel.element_type, result.element_type()])?;
     if input.element_count() == 0 || result.element_count() == 0 || kernel.dims.contains(&0) {
         return None;
@@ -298,7 +298,7 @@ struct Products {
     epilogue_columns: Option<usize>,
 }
 
-impl Kernel for Products {
+impl LibraryKernel for Products {
     fn name(&self) -> &'static str {
         "convolution"
     }

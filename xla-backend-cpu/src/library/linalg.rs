@@ -1,20 +1,32 @@
 //! Factorisations and solves, through `xla-linalg`.
 
 use smallvec::SmallVec;
-use xla_linalg::Plan;
+use xla_linalg::{Plan, Routine};
 use xla_service::{Error, Result};
+use xla_shape::ArrayShape;
 
-use super::{Call, Kernel, out_of_memory};
+use super::{Call, Context, LibraryKernel, out_of_memory};
 
-/// A planned routine, and what dumps call it.
-pub struct Factorisation {
-    /// Its name.
-    pub name: &'static str,
-    /// Its plan.
-    pub plan: Plan,
+/// Plans a routine, which dumps will call `name`.
+pub fn factorisation(
+    name: &'static str,
+    routine: Routine,
+    operands: &[&ArrayShape],
+    context: &Context,
+) -> Option<Box<dyn LibraryKernel>> {
+    let operands: Vec<_> = operands.iter().copied().cloned().collect();
+    Some(Box::new(Factorisation {
+        name,
+        plan: Plan::new(routine, &operands, context.threads()).ok()?,
+    }))
 }
 
-impl Kernel for Factorisation {
+struct Factorisation {
+    name: &'static str,
+    plan: Plan,
+}
+
+impl LibraryKernel for Factorisation {
     fn name(&self) -> &'static str {
         self.name
     }

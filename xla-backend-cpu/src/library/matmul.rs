@@ -11,7 +11,7 @@ use xla_literal::Scalar;
 use xla_service::{Error, Result};
 use xla_shape::{ArrayShape, Dims, ElementType};
 
-use super::{Call, Context, Epilogue, Input, Kernel, elements, elements_mut};
+use super::{Call, Context, Epilogue, Input, LibraryKernel, elements, elements_mut};
 
 /// An array that lies somewhere in a buffer.
 #[derive(Clone, Debug)]
@@ -90,7 +90,7 @@ pub fn dot(
     rhs: &View,
     result: &View,
     context: &Context,
-) -> Option<Box<dyn Kernel>> {
+) -> Option<Box<dyn LibraryKernel>> {
     let free = |view: &View, batch: &Dims, contracting: &Dims| -> Dims {
         (0..view.dims.len()).filter(|d| !batch.contains(d) && !contracting.contains(d)).collect()
     };
@@ -241,7 +241,7 @@ impl RealDot {
     }
 }
 
-impl Kernel for RealDot {
+impl LibraryKernel for RealDot {
     fn name(&self) -> &'static str {
         "matmul"
     }
@@ -301,7 +301,7 @@ impl ComplexDot {
     }
 }
 
-impl Kernel for ComplexDot {
+impl LibraryKernel for ComplexDot {
     fn name(&self) -> &'static str {
         "complex-matmul"
     }

@@ -22,13 +22,13 @@ use xla_service::{Error, ErrorKind, Result};
 pub use context::Context;
 pub use convolution::convolution;
 pub use fft::fft;
-pub use linalg::Factorisation;
+pub use linalg::factorisation;
 pub use matmul::{Start, View, dot, multiplies};
-pub use sort::{SortKey, sort, top_k};
+pub use sort::{sort, top_k};
 pub use xla_gemm::Identity;
 
 /// One planned op.
-pub trait Kernel: Send + Sync {
+pub trait LibraryKernel: Send + Sync {
     /// What dumps and traces call it.
     fn name(&self) -> &'static str;
 
@@ -69,13 +69,13 @@ pub struct Call<'a, 'b> {
     pub inputs: &'a [Input<'a>],
     /// The results, in order. None overlaps an input.
     pub outputs: &'a mut [&'b mut [u8]],
-    /// At least [`Kernel::scratch_bytes`], aligned to 16.
+    /// At least [`LibraryKernel::scratch_bytes`], aligned to 16.
     pub scratch: &'a mut [u8],
     /// The client's threads and cache.
     pub context: &'a Context,
     /// Once it is set, a kernel may end early, with an error.
     pub cancel: &'a AtomicBool,
-    /// Only for a kernel that [takes one](Kernel::epilogue_columns).
+    /// Only for a kernel that [takes one](LibraryKernel::epilogue_columns).
     pub epilogue: Option<Epilogue<'a>>,
     /// The comparator of a sort that has no key.
     pub less: Option<Less<'a>>,

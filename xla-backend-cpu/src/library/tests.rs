@@ -5,6 +5,7 @@ use xla_hlo::{ArrayShape, ElementType, Literal, Module, Op, Scalar};
 use xla_literal::compare::{Tolerance, equal, near};
 
 use super::*;
+use crate::graph::SortKey;
 
 fn noise(index: usize) -> u64 {
     let mixed = (index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -28,7 +29,11 @@ fn spread(index: usize) -> Scalar {
     Scalar::Float((noise(index) % 300_000) as f64 / 1000.0 - 130.0)
 }
 
-fn plan(module: &Module, key: Option<SortKey>, context: &Context) -> Option<Box<dyn Kernel>> {
+fn plan(
+    module: &Module,
+    key: Option<SortKey>,
+    context: &Context,
+) -> Option<Box<dyn LibraryKernel>> {
     let entry = module.entry();
     let root = &entry[entry.root()];
     let shapes: Vec<&ArrayShape> = root.operands.iter().map(|&id| entry[id].array()).collect();

@@ -51,7 +51,7 @@ fn trace(
     for instruction in instructions {
         *clock += 1;
         let start = *clock;
-        instruction.blocks().into_iter().for_each(|block| trace(block, clock, lives));
+        instruction.action.blocks().into_iter().for_each(|block| trace(block, clock, lives));
         for id in instruction.buffers() {
             lives[id] = Some((lives[id].map_or(start, |(first, _)| first.min(start)), *clock));
         }

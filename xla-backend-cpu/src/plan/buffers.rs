@@ -11,9 +11,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use xla_shape::ElementType;
 
 use super::{
-    About, Action, Buffer, BufferId, Home, Instruction, Kernel, Member, Plan, Slot, Step, arena,
-    steps,
+    About, Action, Buffer, BufferId, Home, Instruction, Kernel, Member, Plan, Scheduled, Slot,
+    arena, steps,
 };
+use crate::action::Tiles;
 use crate::graph::{Graph, Kind, NodeId, Opaque};
 use crate::nest::expand_results;
 use crate::{Result, Settings};
@@ -113,7 +114,7 @@ impl Planner {
     fn chains(
         &mut self,
         graph: &Graph,
-        steps: &[Step],
+        steps: &[Scheduled],
         parameters: &[BufferId],
         result_in: &FxHashMap<BufferId, NodeId>,
     ) -> Chains {
@@ -182,7 +183,7 @@ impl Planner {
         &mut self,
         graph: &Graph,
         chains: &mut Chains,
-        steps: &[Step],
+        steps: &[Scheduled],
         results: &[NodeId],
         targets: &[BufferId],
     ) {
@@ -231,7 +232,12 @@ impl Planner {
         }
     }
 
-    fn instruction(&mut self, graph: &Graph, step: Step, chains: &Chains) -> Result<Instruction> {
+    fn instruction(
+        &mut self,
+        graph: &Graph,
+        step: Scheduled,
+        chains: &Chains,
+    ) -> Result<Instruction> {
         let buffers = |ids: &[NodeId]| ids.iter().map(|&id| chains.buffer(id)).collect::<Vec<_>>();
         let (inputs, outputs, node) =
             (buffers(&step.inputs), buffers(&step.outputs), &graph[step.root]);
@@ -269,10 +275,10 @@ impl Planner {
                     .map(|branch| self.region(branch, &inputs[1..], &outputs))
                     .collect::<Result<_>>()?,
             ),
-            (_, Kind::Opaque(Opaque::SortBy { kernel, comparator })) => {
-                reserve(self, kernel.scratch_bytes());
+            (_, Kind::Opaque(Opaque::SortBy { routine, comparator })) => {
+                reserve(self, routine.scratch_bytes());
                 Action::SortBy {
-                    kernel: kernel.clone(),
+                    routine: routine.clone(),
                     comparator: Arc::new(comparator_kernel(comparator)?),
                 }
             }
@@ -324,7 +330,7 @@ impl Planner {
         self.settings.threads = threads;
         let bytes_per_worker = arena::ALIGNMENT + most;
         Ok((
-            Action::Tiles { bodies, number, workers, bytes_per_worker },
+            Action::Tiles(Tiles { bodies, number, workers, bytes_per_worker }),
             workers * bytes_per_worker,
         ))
     }
@@ -394,6 +400,6 @@ fn comparator_kernel(graph: &Graph) -> Result<Kernel> {
         tasks: 1,
         scratch_bytes_per_task: 0,
         block_columns: None,
-        streams: Vec::new(),
+        prefetches: Vec::new(),
     })
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
 
-use super::{Kernel, Slot, Step};
+use super::{Kernel, Scheduled, Slot};
 use crate::graph::{Graph, Kind, NodeId, Opaque};
 use crate::routine::Routine;
 
@@ -17,17 +17,17 @@ const LEAST_BYTES: usize = 32 << 10;
 /// Merges each product with the first step that reads it, where that step reads it in step.
 pub(super) fn attach(
     graph: &Graph,
-    steps: Vec<Step>,
+    steps: Vec<Scheduled>,
     readers: &SecondaryMap<NodeId, usize>,
     replacements: &[(NodeId, NodeId)],
-) -> Vec<Step> {
+) -> Vec<Scheduled> {
     let replaces: FxHashSet<_> = replacements.iter().copied().collect();
     let mut merged = Vec::with_capacity(steps.len());
     let mut steps = VecDeque::from(steps);
     while let Some(step) = steps.pop_front() {
         let consumer = columns(graph, &step).and_then(|columns| {
             let product = step.outputs[0];
-            let stops_search = |next: &Step| {
+            let stops_search = |next: &Scheduled| {
                 next.inputs.contains(&product)
                     || !next.overwritten.is_empty()
                     || next.kernel.is_none()
@@ -52,7 +52,7 @@ pub(super) fn attach(
 }
 
 /// The length of the rows in which a step announces its result, if it does and that is of use.
-fn columns(graph: &Graph, step: &Step) -> Option<usize> {
+fn columns(graph: &Graph, step: &Scheduled) -> Option<usize> {
     let node = &graph[step.root];
     let Kind::Opaque(Opaque::Routine(Routine::Library(kernel))) = &node.kind else { return None };
     kernel
@@ -60,7 +60,7 @@ fn columns(graph: &Graph, step: &Step) -> Option<usize> {
         .filter(|&columns| columns >= 16 && node.shape.byte_size() >= LEAST_BYTES)
 }
 
-fn can_follow_blocks(graph: &Graph, consumer: &Step, product: NodeId, columns: usize) -> bool {
+fn can_follow_blocks(graph: &Graph, consumer: &Scheduled, product: NodeId, columns: usize) -> bool {
     let Some(Kernel { members, tiles: 1, .. }) = &consumer.kernel else { return false };
     let ([member], Some(input)) =
         (&members[..], consumer.inputs.iter().position(|&id| id == product))
@@ -92,12 +92,12 @@ fn can_follow_blocks(graph: &Graph, consumer: &Step, product: NodeId, columns: u
 }
 
 fn join(
-    product: Step,
-    mut consumer: Step,
+    product: Scheduled,
+    mut consumer: Scheduled,
     columns: usize,
     readers: &SecondaryMap<NodeId, usize>,
     replaces: &FxHashSet<(NodeId, NodeId)>,
-) -> Step {
+) -> Scheduled {
     let result = product.outputs[0];
     // The product goes straight into the consumer's output, unless that may take over a parameter.
     let replaces_parameter = |output: NodeId| {
@@ -137,5 +137,5 @@ fn join(
     };
     let shareable = consumer.shareable.iter().copied().filter(is_free).collect();
     let kernel = Some(Kernel { tasks: 1, block_columns: Some(columns), ..kernel });
-    Step { root: product.root, kernel, inputs, outputs, overwritten: Vec::new(), shareable }
+    Scheduled { root: product.root, kernel, inputs, outputs, overwritten: Vec::new(), shareable }
 }

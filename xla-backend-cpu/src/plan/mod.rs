@@ -18,8 +18,7 @@ use xla_literal::Bytes;
 use crate::fusion::fuse;
 use crate::graph::{Graph, Kind, NodeId};
 use crate::nest::{Nest, Piece, expand};
-use crate::routine::Routine;
-use crate::{Result, Settings};
+use crate::{Result, Settings, action};
 pub(crate) use buffers::plan;
 
 pub(crate) struct Plan {
@@ -77,37 +76,7 @@ pub(crate) struct About {
     pub ops: Vec<&'static str>,
 }
 
-#[derive(Clone)]
-pub(crate) enum Action {
-    Kernel(Arc<Kernel>),
-    Routine(Routine),
-    /// A library kernel on the first `operands` inputs and the first output, and its epilogue.
-    WithEpilogue {
-        routine: Routine,
-        operands: usize,
-        epilogue: Arc<Kernel>,
-    },
-    Copy,
-    /// The outputs are the state, and the scratch buffer takes the condition's result.
-    While {
-        condition: Vec<Instruction>,
-        body: Vec<Instruction>,
-    },
-    Conditional(Vec<Vec<Instruction>>),
-    /// Each body runs so many times, and finds which time it is in `number`. The scratch buffer has
-    /// the temporaries of each thread that takes part.
-    Tiles {
-        bodies: Vec<(Vec<Instruction>, usize)>,
-        number: BufferId,
-        workers: usize,
-        bytes_per_worker: usize,
-    },
-    /// The comparator takes the inputs, two positions and a place for its answer.
-    SortBy {
-        kernel: Arc<dyn crate::library::Kernel>,
-        comparator: Arc<Kernel>,
-    },
-}
+pub(crate) type Action = action::Action<Arc<Kernel>, Instruction, BufferId>;
 
 /// Nests that run as one function. Its arguments are the inputs, the outputs, then any scratch.
 #[derive(PartialEq, Eq, Hash)]
@@ -121,12 +90,12 @@ pub(crate) struct Kernel {
     /// For an epilogue, the length of the rows of which each call is given a block.
     pub block_columns: Option<usize>,
     /// Large arrays to prefetch while the members compute.
-    pub streams: Vec<Stream>,
+    pub prefetches: Vec<Prefetch>,
 }
 
 /// An argument that passes through a kernel tile by tile.
 #[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Stream {
+pub(crate) struct Prefetch {
     pub argument: usize,
     pub ty: xla_shape::ElementType,
     /// The member that prefetches it. That stores as many elements as the array has.
@@ -168,8 +137,9 @@ impl Action {
             Self::WithEpilogue { routine, epilogue, .. } => {
                 routine.operations().saturating_add(of_kernel(epilogue))
             }
-            Self::Tiles { bodies, .. } => {
-                let steps = bodies
+            Self::Tiles(tiles) => {
+                let steps = tiles
+                    .bodies
                     .iter()
                     .flat_map(|(body, count)| body.iter().map(move |step| (step, *count as u64)));
                 steps
@@ -185,16 +155,6 @@ impl Instruction {
     pub fn buffers(&self) -> impl Iterator<Item = BufferId> {
         self.inputs.iter().chain(&self.outputs).chain(&self.scratch).copied()
     }
-
-    /// The lists of instructions inside this one.
-    pub fn blocks(&self) -> Vec<&[Instruction]> {
-        match &self.action {
-            Action::While { condition, body } => vec![condition, body],
-            Action::Conditional(branches) => branches.iter().map(Vec::as_slice).collect(),
-            Action::Tiles { bodies, .. } => bodies.iter().map(|body| &body.0[..]).collect(),
-            _ => Vec::new(),
-        }
-    }
 }
 
 /// A nest, or without one an opaque op.
@@ -208,7 +168,7 @@ struct Unit {
 }
 
 /// A kernel, an opaque op, or such an op with a kernel as its epilogue.
-struct Step {
+struct Scheduled {
     root: NodeId,
     kernel: Option<Kernel>,
     inputs: Vec<NodeId>,
@@ -223,7 +183,7 @@ fn steps(
     graph: &Graph,
     replacements: &[(NodeId, NodeId)],
     settings: &Settings,
-) -> Result<Vec<Step>> {
+) -> Result<Vec<Scheduled>> {
     let fusion = fuse(graph, settings.fuses);
     let mut units = Vec::with_capacity(fusion.groups.len());
     for (number, group) in fusion.groups.iter().enumerate() {

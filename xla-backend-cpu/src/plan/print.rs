@@ -6,6 +6,7 @@ use std::fmt::{self, Write};
 use indexmap::IndexSet;
 
 use super::{About, Action, BufferId, Home, Instruction, Kernel, Plan};
+use crate::action::Tiles;
 use crate::graph::ElementOp;
 use crate::nest::{Expr, Piece, Role};
 
@@ -50,7 +51,7 @@ impl Instruction {
             Action::Copy => "copy",
             Action::While { .. } => "while",
             Action::Conditional(_) => "conditional",
-            Action::Tiles { .. } => "tiles",
+            Action::Tiles(_) => "tiles",
             Action::SortBy { .. } => "sort",
         }
     }
@@ -65,7 +66,7 @@ impl Action {
     }
 
     pub(super) fn op_names(&self) -> Vec<&'static str> {
-        if let Self::Tiles { bodies, .. } = self {
+        if let Self::Tiles(Tiles { bodies, .. }) = self {
             let inner = bodies.iter().flat_map(|body| &body.0).flat_map(|step| &step.about.ops);
             return IndexSet::<_>::from_iter(inner.copied()).into_iter().collect();
         }
@@ -102,10 +103,10 @@ fn print_block(block: &[Instruction], indent: usize, shows_nests: bool, text: &m
         {
             print_kernel(kernel, indent + 4, text);
         }
-        for (index, block) in instruction.blocks().into_iter().enumerate() {
+        for (index, block) in instruction.action.blocks().into_iter().enumerate() {
             match &instruction.action {
-                Action::Tiles { bodies, .. } => {
-                    line(text, indent, &format!("{} times {{", bodies[index].1))
+                Action::Tiles(tiles) => {
+                    line(text, indent, &format!("{} times {{", tiles.bodies[index].1))
                 }
                 _ => line(text, indent, "{"),
             }

@@ -7,7 +7,7 @@ use cranelift_entity::{EntityRef, SecondaryMap};
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
-use super::{Kernel, Member, Slot, Step, Stream, Unit};
+use super::{Kernel, Member, Prefetch, Scheduled, Slot, Unit};
 use crate::gcd;
 use crate::graph::{Graph, Kind, NodeId};
 use crate::nest::{Access, Affine, AtomId, Nest, Piece, Role};
@@ -20,7 +20,7 @@ const MOST_MEMBERS: usize = 16;
 /// No tile of so many arrays fits the cache, and finding that out would take quadratic time.
 const MOST_INPUTS: usize = 64;
 /// An array this large is not in the second-level cache.
-const STREAM_BYTES: usize = 1 << 20;
+const PREFETCHED_BYTES: usize = 1 << 20;
 /// The least work that pays for handing a task to another thread.
 const TASK_CYCLES: u64 = 12_000;
 const TASKS_PER_THREAD: usize = 4;
@@ -33,7 +33,7 @@ pub(super) fn group(
     units: Vec<Unit>,
     readers: &SecondaryMap<NodeId, usize>,
     settings: &Settings,
-) -> Vec<Step> {
+) -> Vec<Scheduled> {
     let mut steps = Vec::with_capacity(units.len());
     let mut open: Option<Run> = None;
     let close = |run: Run| run.into_step(graph, readers, settings);
@@ -67,7 +67,7 @@ pub(super) fn group(
     steps
 }
 
-fn opaque_step(graph: &Graph, Unit { root, inputs, outputs, overwritten, .. }: Unit) -> Step {
+fn opaque_step(graph: &Graph, Unit { root, inputs, outputs, overwritten, .. }: Unit) -> Scheduled {
     // A branch that passes an array on, updated or not, can do so in place.
     let is_unique = |input: &NodeId| inputs.iter().filter(|&other| other == input).count() == 1;
     let pairs = outputs
@@ -75,7 +75,7 @@ fn opaque_step(graph: &Graph, Unit { root, inputs, outputs, overwritten, .. }: U
         .enumerate()
         .map(|(position, &output)| Some((graph.passed_on(root, position)?, output)));
     let shareable = pairs.flatten().filter(|pair| is_unique(&pair.0)).collect();
-    Step { root, kernel: None, inputs, outputs, overwritten, shareable }
+    Scheduled { root, kernel: None, inputs, outputs, overwritten, shareable }
 }
 
 /// Nests that will be one kernel.
@@ -136,7 +136,7 @@ impl Run {
         graph: &Graph,
         readers: &SecondaryMap<NodeId, usize>,
         settings: &Settings,
-    ) -> Step {
+    ) -> Scheduled {
         let tiles = match &self.units[..] {
             [only] => interleaving_tiles(graph, nest_of(only)),
             _ => self.rows.tiles(),
@@ -179,14 +179,14 @@ impl Run {
             tasks: self.tasks(graph, tiles, settings),
             scratch_bytes_per_task: offset_after(&inner),
             block_columns: None,
-            streams: self.streams(graph, tiles, inputs.iter().chain(&outputs)),
+            prefetches: self.prefetches(graph, tiles, inputs.iter().chain(&outputs)),
         };
         let pairs =
             outputs.iter().flat_map(|&output| inputs.iter().map(move |&input| (input, output)));
         let shareable =
             pairs.filter(|&(input, output)| self.can_share(graph, tiles, input, output)).collect();
         let last = self.units.last().expect("a run has a nest");
-        Step {
+        Scheduled {
             root: last.root,
             kernel: Some(kernel),
             inputs: inputs.into_iter().collect(),
@@ -197,13 +197,13 @@ impl Run {
     }
 
     /// Only the first member to touch an array waits for memory, so the busiest one prefetches.
-    fn streams<'a>(
+    fn prefetches<'a>(
         &self,
         graph: &Graph,
         tiles: i64,
         arguments: impl Iterator<Item = &'a NodeId>,
-    ) -> Vec<Stream> {
-        let stream = |(argument, &id): (usize, &NodeId)| {
+    ) -> Vec<Prefetch> {
+        let prefetch = |(argument, &id): (usize, &NodeId)| {
             let (count, nests) = (graph[id].count(), self.units.iter().map(nest_of).enumerate());
             let is_tiled = |nest: &Nest| {
                 nest.inputs
@@ -212,7 +212,7 @@ impl Run {
                     .is_none_or(|input| input_blocks(graph, nest, input) % tiles == 0)
             };
             if tiles == 1
-                || graph[id].shape.byte_size() < STREAM_BYTES
+                || graph[id].shape.byte_size() < PREFETCHED_BYTES
                 || !nests.clone().all(|(_, nest)| is_tiled(nest))
             {
                 return None;
@@ -223,9 +223,9 @@ impl Run {
             let fitting = nests.filter(|(_, nest)| graph[nest.outputs[0]].count() == count);
             let (member, _) = fitting.max_by_key(|(_, nest)| nest.cycles())?;
             let lead = if member < first { 0 } else { count as i64 / tiles };
-            Some(Stream { argument, ty: graph[id].ty(), member, lead })
+            Some(Prefetch { argument, ty: graph[id].ty(), member, lead })
         };
-        arguments.enumerate().filter_map(stream).collect()
+        arguments.enumerate().filter_map(prefetch).collect()
     }
 
     fn tasks(&self, graph: &Graph, tiles: i64, settings: &Settings) -> usize {

@@ -2,7 +2,7 @@
 
 use xla_service::{StepBuffer, StepInfo};
 
-use super::{Place, Step, Work};
+use super::{Place, Step};
 use crate::plan::Home;
 
 pub(super) fn describe(block: &[Step]) -> Vec<StepInfo> {
@@ -15,12 +15,7 @@ pub(super) fn describe(block: &[Step]) -> Vec<StepInfo> {
         info.metadata = step.about.metadata.clone();
         info.reads = inputs.iter().map(buffer).collect();
         info.writes = written.iter().take(step.outputs).map(buffer).collect();
-        info.blocks = match &step.work {
-            Work::While { condition, body } => vec![describe(condition), describe(body)],
-            Work::Conditional(branches) => branches.iter().map(|branch| describe(branch)).collect(),
-            Work::Tiles(tiles) => tiles.bodies.iter().map(|body| describe(&body.0)).collect(),
-            _ => Vec::new(),
-        };
+        info.blocks = step.action.blocks().into_iter().map(describe).collect();
         info
     };
     block.iter().map(describe_step).collect()

@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 use xla_service::{Compilation, Device, DeviceMemory, DeviceOptions, Error, Frame};
 
-use super::{Place, Step, Work};
+use super::{Action, Place, Step};
 use crate::Result;
 use crate::plan::{BufferId, Home};
 
@@ -52,14 +52,9 @@ impl Guarded {
         }
         let mut pending: Vec<_> = steps.iter().collect();
         while let Some(step) = pending.pop() {
-            match &step.work {
-                Work::While { condition, body } => pending.extend(condition.iter().chain(body)),
-                Work::Conditional(branches) => pending.extend(branches.iter().flatten()),
-                Work::Tiles(tiles) => {
-                    pending.extend(tiles.bodies.iter().flat_map(|body| &body.0));
-                    this.add(device, this.key(&tiles.number), tiles.number.bytes, None)?;
-                }
-                _ => {}
+            pending.extend(step.action.blocks().into_iter().flatten());
+            if let Action::Tiles(tiles) = &step.action {
+                this.add(device, this.key(&tiles.number), tiles.number.bytes, None)?;
             }
             for place in &step.places {
                 let constant =

@@ -12,10 +12,9 @@ use xla_jit::{Code, FunctionId};
 use xla_service::{Device, Executable, Frame, HostInterface, Stage, StepInfo};
 
 pub(crate) use self::guard::guard_device;
-use crate::Result;
-use crate::library::{Context, Kernel};
+use crate::library::Context;
 use crate::plan::{About, BufferId, Home};
-use crate::routine::Routine;
+use crate::{Result, action};
 pub(crate) use constants::KnownConstant;
 pub(crate) use detour::Detour;
 
@@ -36,59 +35,31 @@ pub(crate) struct CpuExecutable {
 pub(crate) struct Step {
     pub name: Box<str>,
     pub about: About,
-    pub work: Work,
+    pub action: Action,
     /// The inputs, the outputs, then any scratch memory.
     pub places: Vec<Place>,
     pub inputs: usize,
     pub outputs: usize,
 }
 
-pub(crate) enum Work {
-    /// Takes a table of all the step's places.
-    Generated {
-        function: Callee,
-        tasks: usize,
-    },
-    /// The same for a whole loop, which may ask to be called again.
-    GeneratedLoop(Callee),
-    Routine(Routine),
-    /// The routine takes the first `operands` inputs and the first output; the epilogue, all places.
-    WithEpilogue {
-        routine: Routine,
-        operands: usize,
-        epilogue: Callee,
-    },
-    Copy,
-    /// The condition leaves its answer in the scratch memory.
-    While {
-        condition: Vec<Step>,
-        body: Vec<Step>,
-    },
-    Conditional(Vec<Vec<Step>>),
-    Tiles(Tiles),
-    SortBy {
-        kernel: Arc<dyn Kernel>,
-        comparator: Callee,
-    },
-}
-
-/// Steps that run once for each tile, and hold only generated code and library kernels.
-pub(crate) struct Tiles {
-    /// Each with how many tiles it serves.
-    pub bodies: Vec<(Vec<Step>, usize)>,
-    /// Where a body finds its tile's number.
-    pub number: Place,
-    /// The scratch memory has a part for each thread that takes part.
-    pub workers: usize,
-    pub bytes_per_worker: usize,
-}
+pub(crate) type Action = action::Action<Callee, Step, Place>;
 
 /// A generated function.
 #[derive(Clone)]
 pub(crate) struct Callee {
     pub function: FunctionId,
+    pub calls: Calls,
     /// Present if subnormals could slow it down.
     pub detour: Option<Arc<Detour>>,
+}
+
+/// How the calls of a generated function make up a step.
+#[derive(Clone, Copy)]
+pub(crate) enum Calls {
+    /// So many, which may run side by side.
+    Tasks(usize),
+    /// It is a whole loop, and may ask to be called again.
+    UntilDone,
 }
 
 pub(crate) struct Place {
@@ -101,9 +72,8 @@ pub(crate) struct Place {
 impl Step {
     /// The ops that were fused into it, and a note if subnormals have given it a second function.
     fn ops(&self) -> Vec<&'static str> {
-        let callee = match &self.work {
-            Work::Generated { function, .. } | Work::GeneratedLoop(function) => Some(function),
-            Work::WithEpilogue { epilogue, .. } => Some(epilogue),
+        let callee = match &self.action {
+            Action::Kernel(callee) | Action::WithEpilogue { epilogue: callee, .. } => Some(callee),
             _ => None,
         };
         let detour = callee.and_then(|callee| callee.detour.as_ref());

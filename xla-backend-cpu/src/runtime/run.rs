@@ -16,8 +16,9 @@ use xla_jit::{Code, FunctionId};
 use xla_service::{Allocator, DeviceMemory, Error, ErrorKind, Frame};
 
 use super::guard::Guarded;
-use super::{Callee, CpuExecutable, Place, Step, Tiles, Work};
+use super::{Action, Callee, Calls, CpuExecutable, Place, Step};
 use crate::Result;
+use crate::action::Tiles;
 use crate::library::{Call, Context, Input};
 use crate::plan::Home;
 
@@ -130,14 +131,14 @@ impl Run<'_, '_> {
 
     fn step(&self, step: &Step) -> Result<()> {
         let (generated, context, places) = (self.generated, self.context, &step.places[..]);
-        match &step.work {
-            &Work::Generated { ref function, tasks } => {
+        match &step.action {
+            &Action::Kernel(ref function @ Callee { calls: Calls::Tasks(tasks), .. }) => {
                 let table = self.table(places);
                 // SAFETY: these are the function's places, and its tasks write different elements.
                 let call = |task| unsafe { generated.call(function, &table, task) };
                 if tasks == 1 { call(0) } else { context.parallel_for(tasks, &call) }
             }
-            Work::GeneratedLoop(function) => {
+            Action::Kernel(function @ Callee { calls: Calls::UntilDone, .. }) => {
                 let (table, mut rounds_left) = (self.table(places), 0i64);
                 while std::mem::replace(&mut rounds_left, 1) == 0 {
                     // SAFETY: these are the function's places, and the word that it may write.
@@ -147,12 +148,12 @@ impl Run<'_, '_> {
                     }
                 }
             }
-            Work::Routine(routine) => {
+            Action::Routine(routine) => {
                 self.with_slices(step, step.inputs, step.outputs, |call| {
                     routine.run(call, self.frame.runtime())
                 })?
             }
-            Work::WithEpilogue { routine, operands, epilogue } => {
+            Action::WithEpilogue { routine, operands, epilogue } => {
                 let table = self.table(places);
                 let on_block = |rows: Range<usize>, columns: Range<usize>| {
                     let block = [rows.start, rows.end, columns.start, columns.end];
@@ -163,7 +164,7 @@ impl Run<'_, '_> {
                     routine.run(Call { epilogue: Some(&on_block), ..call }, self.frame.runtime())
                 })?;
             }
-            Work::Copy => {
+            Action::Copy => {
                 let (from, to, bytes) =
                     (self.address(&places[0]), self.address(&places[1]), places[1].bytes);
                 // SAFETY: the two buffers are distinct and of one size, and so are the parts.
@@ -184,19 +185,19 @@ impl Run<'_, '_> {
                     }),
                 }
             }
-            Work::While { condition, body } => loop {
+            Action::While { condition, body } => loop {
                 self.block(condition)?;
                 if self.bytes(&places[places.len() - 1])[0] == 0 {
                     break;
                 }
                 self.block(body)?;
             },
-            Work::Conditional(branches) => {
+            Action::Conditional(branches) => {
                 let selector: u32 = bytemuck::pod_read_unaligned(self.bytes(&places[0]));
                 self.block(&branches[(selector as usize).min(branches.len() - 1)])?;
             }
-            Work::Tiles(tiles) => self.tiles(tiles, &places[places.len() - 1])?,
-            Work::SortBy { kernel, comparator } => {
+            Action::Tiles(tiles) => self.tiles(tiles, &places[places.len() - 1])?,
+            Action::SortBy { routine, comparator } => {
                 let arrays = self.table(&places[..step.inputs]);
                 let less = |left: usize, right: usize| {
                     let (positions, mut answer) = ([left as i64, right as i64], 0u8);
@@ -211,14 +212,14 @@ impl Run<'_, '_> {
                     answer != 0
                 };
                 self.with_slices(step, step.inputs, step.outputs, |call| {
-                    kernel.run(Call { less: Some(&less), ..call })
+                    routine.run(Call { less: Some(&less), ..call }, self.frame.runtime())
                 })?;
             }
         }
         Ok(())
     }
 
-    fn tiles(&self, tiles: &Tiles, scratch: &Place) -> Result<()> {
+    fn tiles(&self, tiles: &Tiles<Step, Place>, scratch: &Place) -> Result<()> {
         let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
         let take = || {
             let mut number = next.fetch_add(1, Ordering::Relaxed);

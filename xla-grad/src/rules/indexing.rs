@@ -54,22 +54,7 @@ struct Places<'s, 'a> {
 
 impl<'s, 'a> Places<'s, 'a> {
     fn new(scatter: &'s Scatter, x: Term<'a>, indices: Term<'a>, updates: Term<'a>) -> Self {
-        let mut slice_sizes = Dims::from_elem(1, x.rank());
-        let along =
-            others(x.rank(), &[&scatter.inserted_window_dims, &scatter.input_batching_dims]);
-        along
-            .iter()
-            .zip(&scatter.update_window_dims)
-            .for_each(|(&d, &own)| slice_sizes[d] = updates.dims()[own]);
-        let gather = Gather {
-            offset_dims: scatter.update_window_dims.clone(),
-            collapsed_slice_dims: scatter.inserted_window_dims.clone(),
-            start_index_map: scatter.scatter_dims_to_operand_dims.clone(),
-            operand_batching_dims: scatter.input_batching_dims.clone(),
-            start_indices_batching_dims: scatter.scatter_indices_batching_dims.clone(),
-            index_vector_dim: scatter.index_vector_dim,
-            slice_sizes,
-        };
+        let gather = scatter.as_gather(&updates.dims());
         let mut is_inside = indices.is(Eq, clamped(indices, &x.dims(), &gather));
         if scatter.index_vector_dim < indices.rank() {
             let reducer = x.sheet.combiner(BinaryOp::And, ElementType::Pred);

@@ -10,6 +10,7 @@ mod dot_algorithm;
 mod functions;
 mod padder;
 mod port;
+mod scan;
 mod stand_ins;
 mod written;
 
@@ -26,6 +27,7 @@ pub use self::dot_algorithm::{DotAlgorithm, Precision};
 pub use self::functions::Function;
 pub use self::padder::lower_bounded_sizes;
 pub use self::port::{Port, Size};
+pub use self::scan::Scan;
 pub use self::stand_ins::with_stand_ins;
 pub use self::written::Written;
 pub use crate::parse::parse_tilings;

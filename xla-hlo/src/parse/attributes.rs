@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use xla_shape::Dims;
 
 use super::cursor::{Cursor, Result};
+use crate::interchange::Scan;
 use crate::{Alias, ConvolutionDims, PadDim, SliceDim, Window, WindowDim};
 
 /// Where each attribute's value starts. A value is read when an op asks for it.

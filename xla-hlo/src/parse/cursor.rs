@@ -2,6 +2,8 @@
 
 use xla_shape::Dims;
 
+use crate::interchange::Scan;
+
 /// What went wrong, at which byte of the text.
 pub(super) struct Failure {
     pub offset: usize,
@@ -10,30 +12,20 @@ pub(super) struct Failure {
 
 pub(super) type Result<T> = std::result::Result<T, Failure>;
 
-/// A place in the text. It always rests on a token, never on space or a comment.
 #[derive(Clone, Copy)]
 pub(super) struct Cursor<'a> {
     text: &'a str,
     offset: usize,
 }
 
-impl<'a> Cursor<'a> {
-    pub fn new(text: &'a str) -> Self {
-        let mut cursor = Self { text, offset: 0 };
-        cursor.advance(if text.starts_with('\u{feff}') { '\u{feff}'.len_utf8() } else { 0 });
-        cursor
-    }
+impl<'a> Scan<'a> for Cursor<'a> {
+    type Failure = Failure;
 
-    pub fn rest(&self) -> &'a str {
+    fn rest(&self) -> &'a str {
         &self.text[self.offset..]
     }
 
-    pub fn peek(&self) -> Option<u8> {
-        self.text.as_bytes().get(self.offset).copied()
-    }
-
-    /// Moves past `len` bytes, and the space and comments after them.
-    pub fn advance(&mut self, len: usize) {
+    fn advance(&mut self, len: usize) {
         self.offset += len;
         loop {
             self.offset += match &self.text.as_bytes()[self.offset..] {
@@ -49,39 +41,23 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    pub fn fail(&self, message: impl ToString) -> Failure {
+    fn fail(&self, message: impl ToString) -> Failure {
         Failure { offset: self.offset, message: message.to_string() }
     }
 
-    pub fn expected(&self, what: &str) -> Failure {
-        let word = { *self }.take_while(is_name_byte);
-        match self.rest().chars().next() {
-            None => self.fail(format!("expected {what}, found the end of the text")),
-            Some(other) if word.is_empty() => {
-                self.fail(format!("expected {what}, found `{}`", other.escape_debug()))
-            }
-            Some(_) => self.fail(format!("expected {what}, found `{word:.40}`")),
+    fn token(&self) -> &'a str {
+        match { *self }.take_while(is_name_byte) {
+            "" => &self.rest()[..self.rest().ceil_char_boundary(1)],
+            word => word,
         }
     }
+}
 
-    pub fn eat(&mut self, token: &str) -> bool {
-        let found = self.text.as_bytes()[self.offset..].starts_with(token.as_bytes());
-        if found {
-            self.advance(token.len());
-        }
-        found
-    }
-
-    pub fn expect(&mut self, token: &str) -> Result<()> {
-        if self.eat(token) { Ok(()) } else { Err(self.expected(&format!("`{token}`"))) }
-    }
-
-    /// `accepts` must reject every byte outside ASCII.
-    pub fn take_while(&mut self, accepts: impl Fn(u8) -> bool) -> &'a str {
-        let rest = self.rest();
-        let taken = &rest[..rest.bytes().position(|byte| !accepts(byte)).unwrap_or(rest.len())];
-        self.advance(taken.len());
-        taken
+impl<'a> Cursor<'a> {
+    pub fn new(text: &'a str) -> Self {
+        let mut cursor = Self { text, offset: 0 };
+        cursor.advance(if text.starts_with('\u{feff}') { '\u{feff}'.len_utf8() } else { 0 });
+        cursor
     }
 
     /// An identifier, without the `%` that may precede it.
@@ -112,13 +88,6 @@ impl<'a> Cursor<'a> {
 
     pub fn boolean(&mut self) -> Result<bool> {
         self.choice("`true` or `false`", |word| word.to_ascii_lowercase().parse().ok())
-    }
-
-    pub fn size(&mut self) -> Result<usize> {
-        let start = *self;
-        self.take_while(|byte| byte.is_ascii_digit())
-            .parse()
-            .map_err(|_| start.expected("a non-negative 64-bit integer"))
     }
 
     pub fn integer(&mut self) -> Result<i64> {
@@ -165,11 +134,7 @@ impl<'a> Cursor<'a> {
 
     /// A quoted string with C's escapes.
     pub fn bytes(&mut self) -> Result<Vec<u8>> {
-        if self.peek() != Some(b'"') {
-            return Err(self.expected("a string"));
-        }
-        let len = self.string_len()?;
-        let mut rest = &self.rest().as_bytes()[1..len - 1];
+        let mut rest = self.raw_string()?.as_bytes();
         let mut bytes = Vec::with_capacity(rest.len());
         let number = |digits: &[u8], radix: u32, most: usize| {
             let digits =
@@ -194,26 +159,11 @@ impl<'a> Cursor<'a> {
             bytes.push(value);
             rest = &rest[len..];
         }
-        self.advance(len);
         Ok(bytes)
     }
 
     pub fn string(&mut self) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.bytes()?).into_owned())
-    }
-
-    /// The length of the string that starts here, with its quotes.
-    fn string_len(&self) -> Result<usize> {
-        let bytes = &self.text.as_bytes()[self.offset..];
-        let mut len = 1;
-        loop {
-            match bytes.get(len) {
-                None => return Err(self.fail("this string is not closed")),
-                Some(b'"') => return Ok(len + 1),
-                Some(b'\\') => len += 2,
-                Some(_) => len += 1,
-            }
-        }
     }
 
     /// Moves past a value of any syntax: up to a space, comma or closing bracket outside all brackets and strings.
@@ -229,7 +179,7 @@ impl<'a> Cursor<'a> {
                     0,
                 ) => break,
                 ([], _) => return Err(start.fail("a bracket in this value is not closed")),
-                ([b'"', ..], _) => self.offset += self.string_len()?,
+                ([b'"', ..], _) => self.offset += self.quoted()?.len() + 2,
                 ([b'/', b'/' | b'*', ..], _) => self.advance(0),
                 ([byte, ..], _) => {
                     depth = depth + usize::from(b"{([".contains(byte))

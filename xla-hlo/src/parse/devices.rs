@@ -4,6 +4,7 @@ use super::Parser;
 use super::attributes::Attributes;
 use super::cursor::{Cursor, Result};
 use super::ops::Head;
+use crate::interchange::Scan;
 use crate::interchange::{
     Boundary, Grouping, ReadCollective, SdyMesh, SdyText, Subgroup, Tiling, iota_list, mesh_groups,
 };

@@ -19,6 +19,7 @@ pub use self::devices::parse_tilings;
 pub use self::error::ParseError;
 use self::ops::Head;
 use self::sources::FrameTables;
+use crate::interchange::Scan;
 use crate::interchange::{Census, Declared, ReadOp, asynchronous_part, lower_bounded_sizes};
 use crate::verify::{check_computation, check_module};
 use crate::{

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Parser;
 use super::attributes::Attributes;
 use super::cursor::{Cursor, Result};
+use crate::interchange::Scan;
 use crate::interchange::{API_VERSIONS, Convention, Declared, DotAlgorithm, Function, ReadOp};
 use crate::*;
 

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::attributes::Attributes;
 use super::cursor::{Cursor, Result};
 use crate::Source;
+use crate::interchange::Scan;
 
 /// Longer entries are dropped, as every instruction that refers to one gets a copy.
 const MAX_ENTRY_BYTES: usize = 4096;

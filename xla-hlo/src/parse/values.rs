@@ -6,6 +6,7 @@ use xla_shape::{ArrayShape, Dims, ElementKind, ElementType, Layout, Shape, Shape
 
 use super::cursor::{Cursor, Result};
 use crate::interchange::Declared;
+use crate::interchange::Scan;
 
 const ELIDED: &str = "this constant's values were left out of the text; export the module with them: dump it with \
     XLA_FLAGS=--xla_dump_large_constants=true, print it with the option print_large_constants, or save it as a proto or as StableHLO";
@@ -152,8 +153,7 @@ impl Cursor<'_> {
                 .map(|()| Scalar::Complex(Complex64::new(re.to_f64(), im.to_f64())));
         }
         let start = *self;
-        let word = self
-            .take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'+' | b'-'));
+        let word = self.number();
         let value = match (ty.kind(), word) {
             (ElementKind::Pred, "true" | "false") => Some(Scalar::Pred(word == "true")),
             (ElementKind::Float, "nan" | "-nan") => self.nan(ty, word == "-nan"),

@@ -22,8 +22,9 @@ mod window;
 
 use xla_builder::{Dims, ElementType, Value};
 
+use crate::Result;
 use crate::site::Site;
-use crate::{Result, ensure};
+use crate::tensor::from_end;
 
 /// How an operator is written, and what must be known to write it.
 #[derive(Clone, Copy)]
@@ -323,13 +324,6 @@ pub(crate) fn find(name: &str) -> Result<Operator> {
 pub(crate) fn on_bytes(name: &str) -> Operator {
     let layout = if name == "Conv" { Layout::ChannelsLast } else { Layout::AsWritten };
     Operator::new(Rule::One(quantized::scaled_product), layout)
-}
-
-/// One of `count` axes. A negative one counts from the end.
-pub(crate) fn from_end(axis: i64, count: usize) -> Result<usize> {
-    let count = count as i64;
-    ensure!((-count..count).contains(&axis), "axis {axis} is out of range for rank {count}");
-    Ok(axis.rem_euclid(count) as usize)
 }
 
 /// With leading dimensions of size 1.

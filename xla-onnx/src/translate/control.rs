@@ -6,8 +6,8 @@ use xla_builder::{Literal, Value, XlaBuilder};
 use super::{Tensor, Translator};
 use crate::analysis::{Need, keeps_condition, stacks};
 use crate::graph::Graph;
-use crate::ops::from_end;
 use crate::site::Site;
+use crate::tensor::from_end;
 use crate::{Result, ensure};
 
 /// Of a loop that is written out, because each round has sizes of its own.

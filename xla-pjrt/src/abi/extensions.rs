@@ -1,7 +1,7 @@
 //! The chain of optional tables that hangs from the main one.
 
+use super::guard::{Function, destroy, entry, unimplemented};
 use super::profiler;
-use super::table::{Function, destroy, entry, unimplemented};
 use crate::{executable, execute, layout};
 
 #[repr(C)]

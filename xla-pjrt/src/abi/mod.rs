@@ -8,10 +8,12 @@ mod callback;
 mod extensions;
 pub(crate) mod ffi;
 mod foreign;
+mod guard;
 mod host_array;
 mod named_value;
 mod package;
 mod profiler;
+pub(crate) mod status;
 mod table;
 
 use std::ffi::c_void;
@@ -23,7 +25,7 @@ pub(crate) use self::host_array::HostArray;
 pub(crate) use self::named_value::NamedValue;
 pub(crate) use callback::{CALLBACK_TARGETS, HeldCallbacks, call_host};
 
-use crate::status::Status;
+use self::status::Status;
 
 /// The start of every struct.
 #[repr(C)]

@@ -1,19 +1,17 @@
-//! The table of methods, the thread that each runs on, and what a handler is given.
+//! What a method's handler is given.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use xla_service::{CancelToken, Client, Error, Result, Shape};
 
+use super::ServerOptions;
 use super::budget::{Budget, Share};
-use super::devices::{Placed, clients_of};
 use super::handles::{Handles, Held, Session};
-use super::{ServerOptions, parallel, programs, values};
+use super::placed::Placed;
 use crate::messages::GlobalDataHandle;
 use crate::status::exhausted;
-use crate::transport::Outgoing;
 
 /// Below this, copying takes less time than handing the work to another thread.
 const SMALL_BYTES: usize = 64 << 10;
@@ -29,16 +27,16 @@ pub(super) struct State {
     pub executables: Arc<Budget>,
     pub module_bytes: Arc<Budget>,
     values: Arc<Budget>,
-    work: Arc<Budget>,
+    pub work: Arc<Budget>,
     /// Apart from `work`, so that executions can never crowd out the reader of their outfeed.
-    outfeed_waits: Arc<Budget>,
+    pub outfeed_waits: Arc<Budget>,
 }
 
 impl State {
     pub(super) fn new(client: Client, options: ServerOptions) -> Self {
         let two_messages = options.max_message_bytes.saturating_mul(2).max(1 << 20);
         Self {
-            clients: clients_of(&client),
+            clients: (0..).map_while(|device| client.on_device(device).ok()).collect(),
             handles: Handles::new(),
             next_channel: AtomicI64::new(1),
             connections: Budget::new(options.max_connections, "connections"),
@@ -50,91 +48,6 @@ impl State {
             outfeed_waits: Budget::new(options.max_concurrent_work, "waits for outfeed at once"),
             options,
         }
-    }
-}
-
-pub(super) struct Method {
-    pub name: &'static str,
-    pace: Pace,
-    handler: fn(&Call, Bytes) -> Result<Outgoing>,
-}
-
-#[derive(Clone, Copy)]
-enum Pace {
-    /// Takes time in proportion to its messages, so a small one is answered on the I/O thread.
-    Prompt,
-    /// May never end, so it has a thread of its own and can be cancelled.
-    Work,
-    /// Like `Work`, on another budget.
-    Wait,
-}
-
-const fn method(
-    name: &'static str,
-    pace: Pace,
-    handler: fn(&Call, Bytes) -> Result<Outgoing>,
-) -> Method {
-    Method { name, pace, handler }
-}
-
-const METHODS: &[Method] = &[
-    method("Execute", Pace::Work, programs::execute),
-    method("Compile", Pace::Work, programs::compile),
-    method("ExecuteGraph", Pace::Work, programs::execute_graph),
-    method("ExecuteGraphParallel", Pace::Work, parallel::execute_graph_parallel),
-    method("ComputeConstantGraph", Pace::Work, programs::compute_constant),
-    method("GetComputationGraphStats", Pace::Work, programs::graph_statistics),
-    method("TransferToServer", Pace::Prompt, values::transfer_to_server),
-    method("TransferToClient", Pace::Prompt, values::transfer_to_client),
-    method("GetShape", Pace::Prompt, values::get_shape),
-    method("DeconstructTuple", Pace::Prompt, values::deconstruct_tuple),
-    method("Unregister", Pace::Prompt, values::unregister),
-    method("TransferToInfeed", Pace::Prompt, values::transfer_to_infeed),
-    method("TransferFromOutfeed", Pace::Wait, values::transfer_from_outfeed),
-    method("GetDeviceHandles", Pace::Prompt, values::get_device_handles),
-    method("CreateChannelHandle", Pace::Prompt, values::create_channel_handle),
-    method("ResetDevice", Pace::Prompt, values::reset_device),
-];
-
-impl Method {
-    pub(super) fn named(name: &str) -> Option<&'static Self> {
-        METHODS.iter().find(|method| method.name == name)
-    }
-
-    /// Dropping the future cancels the handler.
-    pub(super) async fn call(
-        &self,
-        state: Arc<State>,
-        session: Session,
-        in_transit: Arc<Mutex<Share>>,
-        request: Bytes,
-    ) -> Result<Outgoing> {
-        let call =
-            Call { state, session, in_transit, cancel: CancelToken::new(), reserved: 0.into() };
-        let answer = self.handler;
-        let handler = move |call: &Call, request| {
-            answer(call, request)
-                .and_then(|response| call.reserve(response.len()).map(|()| response))
-        };
-        let share = match self.pace {
-            Pace::Prompt => return moving(request.len(), || handler(&call, request)),
-            Pace::Work => call.state.work.take(1)?,
-            Pace::Wait => call.state.outfeed_waits.take(1)?,
-        };
-        let _cancel_on_drop = CancelOnDrop(call.cancel.clone());
-        let work = tokio::task::spawn_blocking(move || {
-            let _until_the_work_has_stopped = share;
-            handler(&call, request)
-        });
-        work.await.map_err(Error::internal)?
-    }
-}
-
-struct CancelOnDrop(CancelToken);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.cancel();
     }
 }
 
@@ -154,6 +67,10 @@ pub(super) struct Call {
 }
 
 impl Call {
+    pub(super) fn new(state: Arc<State>, session: Session, in_transit: Arc<Mutex<Share>>) -> Self {
+        Self { state, session, in_transit, cancel: CancelToken::new(), reserved: 0.into() }
+    }
+
     pub(super) fn held(&self, handle: i64) -> Result<Held> {
         self.state.handles.get(handle, &self.session)
     }
@@ -192,7 +109,7 @@ impl Call {
         self.reserve(shape.byte_size()).map_err(|error| error.context(shape))
     }
 
-    fn reserve(&self, bytes: usize) -> Result<()> {
+    pub(super) fn reserve(&self, bytes: usize) -> Result<()> {
         let limit = self.state.options.max_message_bytes;
         if bytes > limit {
             return Err(exhausted(format_args!(

@@ -1,18 +1,12 @@
 //! Which device a value is on, and programs that run on several.
 
 use xla_service::{
-    Argument, Client, Cluster, Data, Error, ErrorKind, ExecuteOptions, Result, ShardedProgram,
+    Argument, Cluster, Data, Error, ErrorKind, ExecuteOptions, Result, ShardedProgram,
 };
 
 use super::call::{Call, State};
+use super::placed::Placed;
 use crate::messages::DeviceHandle;
-
-/// A value, and the device that has it.
-#[derive(Clone)]
-pub(super) struct Placed {
-    pub data: Data,
-    pub device: usize,
-}
 
 impl State {
     /// The device that a handle names. An absent one means the first.
@@ -60,11 +54,6 @@ impl State {
                 .transfer_to_server(&self.clients[value.device].transfer_to_client(&value.data)?),
         }
     }
-}
-
-/// One for each of the client's devices.
-pub(super) fn clients_of(client: &Client) -> Vec<Client> {
-    (0..).map_while(|device| client.on_device(device).ok()).collect()
 }
 
 /// Runs a program on whole arguments, of which each device gets its part. The whole result of the first replica goes to

@@ -14,8 +14,7 @@ use parking_lot::Mutex;
 use xla_service::{Error, ErrorKind, Result};
 
 use super::budget::Share;
-use super::devices::Placed;
-use super::programs::Runnable;
+use super::placed::{Placed, Runnable};
 
 /// How many ended handles are remembered, to tell them from those that never were.
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(1 << 14).unwrap();

@@ -6,8 +6,9 @@ use bytes::Bytes;
 use xla_service::{Error, Result};
 
 use super::call::Call;
-use super::devices::{Placed, run_each};
-use super::programs::{Runnable, compiled, module, run_graph, seed_or_random, timed};
+use super::devices::run_each;
+use super::placed::{Placed, Runnable};
+use super::programs::{compiled, module, run_graph, seed_or_random, timed};
 use crate::messages::*;
 use crate::status::exhausted;
 use crate::transport::{Outgoing, decode};

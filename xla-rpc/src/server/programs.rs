@@ -3,32 +3,14 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use xla_service::{
-    Argument, CompileOptions, Error, ExecuteOptions, Module, Program, Result, Shape,
-    ShardedProgram, Signature,
-};
+use xla_service::{Argument, CompileOptions, Error, ExecuteOptions, Module, Result, Shape};
 
 use super::call::Call;
-use super::devices::{Placed, run_whole};
+use super::devices::run_whole;
 use super::handles::Held;
+use super::placed::{Placed, Runnable};
 use crate::messages::*;
 use crate::transport::{Outgoing, decode};
-
-/// A compiled module, with its devices.
-#[derive(Clone)]
-pub(super) enum Runnable {
-    Alone(Program, usize),
-    Together(ShardedProgram, Vec<usize>),
-}
-
-impl Runnable {
-    fn signature(&self) -> Signature {
-        match self {
-            Self::Alone(program, _) => program.signature().clone(),
-            Self::Together(program, _) => program.signature(),
-        }
-    }
-}
 
 pub(super) fn compile(call: &Call, request: Bytes) -> Result<Outgoing> {
     let request: CompileRequest = decode(request)?;

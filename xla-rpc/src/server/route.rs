@@ -19,8 +19,9 @@ use tower::util::BoxCloneSyncService;
 use xla_service::{Error, ErrorKind, Result};
 
 use super::budget::Share;
-use super::call::{Method, State};
+use super::call::State;
 use super::handles::Session;
+use super::methods::Method;
 use crate::status::{exhausted, to_status};
 use crate::transport::{BytesCodec, SERVICE_PATH, WELCOMES_PINGS};
 

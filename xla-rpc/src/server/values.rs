@@ -6,7 +6,7 @@ use bytes::Bytes;
 use xla_service::{Client, Error, ErrorKind, Literal, Result};
 
 use super::call::{Call, moving};
-use super::devices::Placed;
+use super::placed::Placed;
 use crate::messages::channel_handle::ChannelType;
 use crate::messages::*;
 use crate::status::exhausted;

@@ -1,6 +1,6 @@
 //! Reducers of values and their indices, such as `argmax`'s, that may be applied to each shard and then to the winners.
 
-use xla_hlo::{BinaryOp, Computation, Direction, ElementType, Op, UnaryOp};
+use xla_hlo::{BinaryOp, Computation, ElementType, Op, UnaryOp};
 
 /// A value and its index.
 type Candidate = [f32; 2];
@@ -61,25 +61,11 @@ fn sides(reducer: &Computation, a: Candidate, b: Candidate) -> Option<[usize; 2]
             (Op::Compare(comparison), &[Parameter(x), Parameter(y)])
                 if x % 2 == y % 2 && !comparison.total_order =>
             {
-                Truth(holds(comparison.direction, arguments[x], arguments[y]))
+                Truth(comparison.direction.holds(arguments[x].partial_cmp(&arguments[y])))
             }
             (op, &[same]) if op.as_annotation().is_some() => same,
             _ => return None,
         });
     }
     None
-}
-
-fn holds(direction: Direction, x: f32, y: f32) -> bool {
-    match x.partial_cmp(&y) {
-        None => direction == Direction::Ne,
-        Some(order) => match direction {
-            Direction::Eq => order.is_eq(),
-            Direction::Ne => order.is_ne(),
-            Direction::Lt => order.is_lt(),
-            Direction::Le => order.is_le(),
-            Direction::Gt => order.is_gt(),
-            Direction::Ge => order.is_ge(),
-        },
-    }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use xla_hlo::interchange::Scan;
 use xla_hlo::{ArrayShape, ElementKind, ElementType, Literal, Scalar};
 use xla_literal::Complex64;
 
@@ -61,20 +62,20 @@ impl Parser<'_> {
             return Ok(self.attribute_aliases[&definition.offset].clone());
         }
         match self.cursor.peek() {
-            Some('"') => Ok(Attribute::Text(self.cursor.string()?.into())),
-            Some('@') => {
+            Some(b'"') => Ok(Attribute::Text(self.cursor.string()?.into())),
+            Some(b'@') => {
                 self.cursor.expect("@").and_then(|()| Ok(Attribute::word(&self.cursor.name()?)))
             }
-            Some('[') => Ok(Attribute::list(self.list("[", "]", Self::attribute)?)),
-            Some('{') => self.dictionary("{", "}"),
-            Some('#') => self.dialect_attribute(),
-            Some('<') => self.cursor.skip_brackets().map(|()| Attribute::Other),
-            Some('(') if self.cursor.rest()[1..].starts_with(|c: char| c.is_ascii_digit()) => {
+            Some(b'[') => Ok(Attribute::list(self.list("[", "]", Self::attribute)?)),
+            Some(b'{') => self.dictionary("{", "}"),
+            Some(b'#') => self.dialect_attribute(),
+            Some(b'<') => self.cursor.skip_brackets().map(|()| Attribute::Other),
+            Some(b'(') if self.cursor.rest()[1..].starts_with(|c: char| c.is_ascii_digit()) => {
                 self.sub_axis()
             }
-            Some('(') => self.cursor.skip_brackets().and_then(|()| self.function_results()),
-            Some('!') => self.value_type().map(|_| Attribute::Other),
-            Some('-' | '0'..='9') => self.number(typed),
+            Some(b'(') => self.cursor.skip_brackets().and_then(|()| self.function_results()),
+            Some(b'!') => self.value_type().map(|_| Attribute::Other),
+            Some(b'-' | b'0'..=b'9') => self.number(typed),
             _ => self.keyword_attribute(),
         }
     }

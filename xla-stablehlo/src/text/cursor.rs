@@ -1,31 +1,23 @@
 //! The tokens of MLIR text.
 
+use xla_hlo::interchange::Scan;
+
 use crate::ir::{Failure, Result};
 
-/// A place in the text. It always rests on a token, never on space or a comment.
 #[derive(Clone, Copy)]
 pub(super) struct Cursor<'a> {
     text: &'a str,
     pub offset: usize,
 }
 
-impl<'a> Cursor<'a> {
-    pub fn new(text: &'a str, offset: usize) -> Self {
-        let mut cursor = Self { text, offset };
-        cursor.advance(0);
-        cursor
-    }
+impl<'a> Scan<'a> for Cursor<'a> {
+    type Failure = Failure;
 
-    pub fn rest(&self) -> &'a str {
+    fn rest(&self) -> &'a str {
         &self.text[self.offset..]
     }
 
-    pub fn peek(&self) -> Option<char> {
-        self.rest().chars().next()
-    }
-
-    /// Moves past `len` bytes, and the space and comments after them.
-    pub fn advance(&mut self, len: usize) {
+    fn advance(&mut self, len: usize) {
         let mut rest = &self.rest()[len..];
         loop {
             rest = rest.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
@@ -36,44 +28,25 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    pub fn fail(&self, message: impl ToString) -> Failure {
+    fn fail(&self, message: impl ToString) -> Failure {
         Failure::new(self.offset, message)
     }
 
-    pub fn expected(&self, what: &str) -> Failure {
-        match self.rest().split_whitespace().next() {
-            Some(found) => self
-                .fail(format!("expected {what}, found `{:.30}`", found.escape_debug().to_string())),
-            None => self.fail(format!("expected {what}, found the end of the text")),
-        }
+    fn token(&self) -> &'a str {
+        self.rest().split_whitespace().next().unwrap_or_default()
     }
+}
 
-    pub fn at(&self, token: &str) -> bool {
-        self.rest().starts_with(token)
-    }
-
-    pub fn eat(&mut self, token: &str) -> bool {
-        let found = self.at(token);
-        if found {
-            self.advance(token.len());
-        }
-        found
-    }
-
-    pub fn expect(&mut self, token: &str) -> Result<()> {
-        if self.eat(token) { Ok(()) } else { Err(self.expected(&format!("`{token}`"))) }
-    }
-
-    pub fn take_while(&mut self, accepts: impl Fn(char) -> bool) -> &'a str {
-        let rest = self.rest();
-        let taken = &rest[..rest.find(|c| !accepts(c)).unwrap_or(rest.len())];
-        self.advance(taken.len());
-        taken
+impl<'a> Cursor<'a> {
+    pub fn new(text: &'a str, offset: usize) -> Self {
+        let mut cursor = Self { text, offset };
+        cursor.advance(0);
+        cursor
     }
 
     /// An identifier; empty if there is none.
     pub fn word(&mut self) -> &'a str {
-        self.take_while(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '$'))
+        self.take_while(|c| c.is_ascii_alphanumeric() || matches!(c, b'_' | b'.' | b'$'))
     }
 
     pub fn eat_word(&mut self, word: &str) -> bool {
@@ -93,33 +66,7 @@ impl<'a> Cursor<'a> {
     /// The name after a `%`.
     pub fn value_name(&mut self) -> Result<&'a str> {
         self.expect("%")?;
-        Ok(self.take_while(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '$' | '-')))
-    }
-
-    pub fn size(&mut self) -> Result<usize> {
-        let start = *self;
-        self.take_while(|c| c.is_ascii_digit())
-            .parse()
-            .map_err(|_| start.expected("a non-negative 64-bit integer"))
-    }
-
-    /// The text of a number, or of `true` or `false`.
-    pub fn number(&mut self) -> &'a str {
-        self.take_while(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '+' | '-'))
-    }
-
-    /// What is between the quotes, with escapes as written.
-    pub fn raw_string(&mut self) -> Result<&'a str> {
-        let rest = self.rest().strip_prefix('"').ok_or_else(|| self.expected("a string"))?;
-        let mut len = 0;
-        while let Some(&byte) = rest.as_bytes().get(len) {
-            if byte == b'"' {
-                self.advance(len + 2);
-                return Ok(&rest[..len]);
-            }
-            len += if byte == b'\\' { 2 } else { 1 };
-        }
-        Err(self.fail("this string is not closed"))
+        Ok(self.take_while(|c| c.is_ascii_alphanumeric() || matches!(c, b'_' | b'.' | b'$' | b'-')))
     }
 
     pub fn string(&mut self) -> Result<Vec<u8>> {
@@ -143,7 +90,7 @@ impl<'a> Cursor<'a> {
     pub fn skip_brackets(&mut self) -> Result<()> {
         let (start, mut depth) = (*self, 0usize);
         loop {
-            match self.peek() {
+            match self.rest().chars().next() {
                 None => return Err(start.fail("this bracket is not closed")),
                 Some('"') => drop(self.raw_string()?),
                 // Neither an arrow nor a comparison is a bracket.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use xla_hlo::Source;
+use xla_hlo::interchange::Scan;
 
 use super::Parser;
 use crate::ir::{Result, location_text};

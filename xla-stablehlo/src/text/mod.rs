@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use xla_hlo::Source;
+use xla_hlo::interchange::Scan;
 use xla_literal::Bytes;
 
 use self::cursor::Cursor;
@@ -24,7 +25,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Operation>> {
     let mut parser = Parser::new(text);
     let mut operations = Vec::new();
     while let Some(next) = parser.cursor.peek() {
-        if matches!(next, '#' | '!') {
+        if matches!(next, b'#' | b'!') {
             parser.skip_alias_definition()?;
         } else if parser.cursor.at("{-#") {
             parser.cursor.skip_brackets()?;
@@ -44,7 +45,7 @@ pub(crate) fn parse_attribute(text: &str) -> Result<Attribute> {
 
 pub(crate) fn starts_as_mlir(text: &str) -> bool {
     let mut cursor = Cursor::new(text, 0);
-    matches!(cursor.peek(), Some('#' | '!' | '"'))
+    matches!(cursor.peek(), Some(b'#' | b'!' | b'"'))
         || matches!(cursor.word(), "module" | "builtin.module" | "func.func")
 }
 

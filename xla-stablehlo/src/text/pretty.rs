@@ -3,6 +3,8 @@
 //! Nearly all are some order of operands, `key = value` pairs and bare values, then a colon and types. So one loop reads
 //! them, and a table gives each pair or bare value its attribute's name.
 
+use xla_hlo::interchange::Scan;
+
 use super::{Declared, Parser};
 use crate::attribute::Attribute;
 use crate::ir::{Argument, Operation, Region, Result, short_name};

@@ -1,6 +1,7 @@
 //! `dense_resource`: constants whose bytes are at the end of the text, between `{-#` and `#-}`.
 
 use rustc_hash::FxHashMap;
+use xla_hlo::interchange::Scan;
 use xla_literal::Bytes;
 
 use super::Parser;

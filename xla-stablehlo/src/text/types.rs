@@ -1,5 +1,6 @@
 //! Types.
 
+use xla_hlo::interchange::Scan;
 use xla_hlo::{ElementType, Shape};
 
 use super::Parser;
@@ -65,7 +66,7 @@ impl Parser<'_> {
     fn tensor(&mut self) -> Result<Type> {
         let (start, mut sizes) = (self.cursor, Vec::new());
         self.cursor.expect("<")?;
-        while self.cursor.peek().is_some_and(|c| c.is_ascii_digit() || c == '?') {
+        while self.cursor.peek().is_some_and(|c| c.is_ascii_digit() || c == b'?') {
             sizes.push(self.optional_size()?);
             self.cursor.expect("x")?;
         }

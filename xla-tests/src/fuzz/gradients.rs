@@ -5,7 +5,6 @@ use std::error::Error;
 use xla_builder::{Value, XlaBuilder};
 use xla_grad::GradError;
 use xla_hlo::{ElementType, Literal, Module, Scalar};
-use xla_literal::Complex64;
 use xla_service::{Client, CompileOptions};
 
 use super::generate::Program;
@@ -80,14 +79,8 @@ fn is_inexact(array: &Literal) -> bool {
 
 fn noise(like: &Literal, random: &mut Random) -> Literal {
     let shape = like.array_shape().expect("it is an array").clone();
-    Literal::from_scalars(shape, std::iter::repeat_with(|| smooth_value(random)))
+    Literal::from_scalars(shape, std::iter::repeat_with(|| random.smooth_value()))
         .expect("it is small")
-}
-
-/// From -2 to 2, with no ties.
-pub(super) fn smooth_value(random: &mut Random) -> Scalar {
-    let [re, im] = [(); 2].map(|()| (random.next() >> 11) as f64 / (1u64 << 51) as f64 - 2.0);
-    Scalar::Complex(Complex64::new(re, im))
 }
 
 /// A module that gives one real number, to which each float of the results adds with a weight of its own.

@@ -1,10 +1,18 @@
 //! Random numbers that are the same on every machine and in every release (SplitMix64).
 
+use xla_literal::{Complex64, Scalar};
+
 use xla_hlo::Dims;
 
 pub(super) struct Random(u64);
 
 impl Random {
+    /// From -2 to 2, with no ties.
+    pub fn smooth_value(&mut self) -> Scalar {
+        let [re, im] = [(); 2].map(|()| (self.next() >> 11) as f64 / (1u64 << 51) as f64 - 2.0);
+        Scalar::Complex(Complex64::new(re, im))
+    }
+
     pub fn new(seed: u64) -> Self {
         Self(Self::mix(seed, 0))
     }

@@ -2,16 +2,17 @@
 
 mod indices;
 mod prefetch;
+mod staged;
 
 use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 use xla_jit::{Address, Builder, Lane, MAX_LANES, Memory, Value};
 use xla_shape::ElementType;
 
+pub(super) use self::staged::{Staged, TILE};
 use super::Style;
 use super::element::{Element, memory_of};
 use super::held::{Words, Written};
-use super::transpose::Staged;
 use crate::nest::{Affine, AtomId, Expr, ExprId, Loop, Piece};
 
 /// Where a nest's arrays are.
@@ -22,7 +23,7 @@ pub(super) struct Operands<'b> {
     pub held: Vec<Option<Words<'b>>>,
     pub outputs: Vec<Value<'b>>,
     /// Arrays to prefetch at the position of each store.
-    pub streams: Vec<(Value<'b>, ElementType)>,
+    pub prefetches: Vec<(Value<'b>, ElementType)>,
     pub staged: Vec<Staged<'b>>,
     pub unrolls_tiny: bool,
     pub style: Style,
@@ -93,7 +94,7 @@ impl<'a, 'b> Point<'a, 'b> {
         let allowed = stores[0].guards.iter().fold(b.index(-1), |all, (index, extent)| {
             all & is_inside(self.scalar_index(index), *extent)
         });
-        for &(base, ty) in &self.operands.streams {
+        for &(base, ty) in &self.operands.prefetches {
             self.prefetch(base, &stores[0].at, ty);
         }
         let mut stored = Vec::new();

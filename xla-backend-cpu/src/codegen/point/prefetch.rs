@@ -3,8 +3,7 @@
 use xla_jit::Value;
 use xla_shape::ElementType;
 
-use super::Point;
-use crate::codegen::transpose::TILE;
+use super::{Point, TILE};
 use crate::nest::{Affine, Atom};
 
 const LARGE_TABLE_BYTES: i64 = 256 << 10;

@@ -5,8 +5,9 @@ mod streamed;
 use smallvec::SmallVec;
 use xla_jit::Target;
 
+use super::point::TILE;
 use super::sums::{BLOCK_STEPS, Blocks};
-use super::transpose::{TILE, Transposition};
+use super::transpose::Transposition;
 use crate::nest::{Access, Piece, Role};
 
 /// Rows of a wide column sum that are added between two visits to the sums in memory.

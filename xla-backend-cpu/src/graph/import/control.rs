@@ -9,7 +9,7 @@ use xla_shape::{ArrayShape, ElementType, Shape};
 
 use super::{Importer, Setting, Tree, leaf_shapes, short_loops};
 use crate::Result;
-use crate::graph::{ElementOp, Graph, Kind, NodeId, Opaque};
+use crate::graph::{Edit, ElementOp, Graph, Kind, NodeId, Opaque};
 
 impl Importer<'_> {
     pub(super) fn repeat(
@@ -22,8 +22,9 @@ impl Importer<'_> {
         let import = |id: ComputationId| {
             let mut importer = self.nested(self.setting);
             let state = importer.parameters(shape);
-            let result = importer.inline(&self.module[id], &[state])?;
-            importer.finish(result.leaves())
+            importer
+                .inline(&self.module[id], &[state])
+                .map(|result| importer.finish(result.leaves()))
         };
         let body_computation = &self.module[body];
         let (mut condition, mut body) = (import(condition)?, import(body)?);
@@ -102,7 +103,7 @@ impl Importer<'_> {
                 &mut leaves.map(|i| parameters[i]),
             );
             let result = importer.inline(callee, &[argument])?;
-            graphs.push(Arc::new(importer.finish(result.leaves())?));
+            graphs.push(Arc::new(importer.finish(result.leaves())));
         }
         let operands: Vec<_> = std::iter::once(selector).chain(inputs).collect();
         self.opaque("conditional", Opaque::Conditional(graphs), &operands, &leaf_shapes(shape))

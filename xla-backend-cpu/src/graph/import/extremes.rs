@@ -7,7 +7,7 @@ use xla_literal::Scalar;
 use xla_shape::{ArrayShape, ElementType};
 
 use super::Importer;
-use crate::graph::{ElementOp, Graph, Kind, NodeId, identity};
+use crate::graph::{Edit, ElementOp, Graph, Kind, NodeId, identity};
 
 /// In a shorter run, taking the elements in order costs less than folding the lanes together twice.
 const LEAST_RUN: usize = 64;

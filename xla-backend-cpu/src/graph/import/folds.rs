@@ -7,7 +7,7 @@ use xla_shape::{ArrayShape, Dims, ElementType};
 
 use super::{Importer, Setting, array};
 use crate::Result;
-use crate::graph::{Combiner, ElementOp, Fold, Kind, NodeId, identity};
+use crate::graph::{Combiner, Edit, ElementOp, Fold, Kind, NodeId, identity};
 
 /// A run this long is reduced in chunks, which threads can share and which keep a sum accurate.
 const LONG_RUN: usize = 1 << 16;

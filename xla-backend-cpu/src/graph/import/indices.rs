@@ -7,7 +7,7 @@ use xla_literal::Scalar;
 use xla_shape::{ArrayShape, Dims, ElementType};
 
 use super::{Importer, array};
-use crate::graph::{Combiner, ElementOp, Kind, NodeId};
+use crate::graph::{Combiner, Edit, ElementOp, Kind, NodeId};
 
 /// A scatter of fewer elements gains nothing from vector code.
 const LEAST_SCATTERED: usize = 16;

@@ -8,7 +8,7 @@ use xla_shape::ArrayShape;
 
 use super::Importer;
 use crate::Result;
-use crate::graph::{ElementOp, NodeId};
+use crate::graph::{Edit, ElementOp, NodeId};
 
 /// Where one of a call's results comes from. Those after the last are zeros.
 #[derive(Clone, Copy)]

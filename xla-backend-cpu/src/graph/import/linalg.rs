@@ -1,4 +1,4 @@
-//! Factorisations and solves: as generated code for small matrices, and otherwise from the library.
+//! Factorisations and solves: written out as scalars for small matrices, and otherwise an [`Algorithm`].
 
 use std::sync::Arc;
 
@@ -11,8 +11,7 @@ use xla_shape::{ArrayShape, Dims, ElementType};
 
 use super::{Importer, Setting, array, small};
 use crate::Result;
-use crate::graph::{ElementOp, Kind, NodeId};
-use crate::library::Factorisation;
+use crate::graph::{Algorithm, Edit, ElementOp, Kind, NodeId};
 
 impl Importer<'_> {
     /// The op gives zeros in the other triangle, and NaN throughout if it fails.
@@ -70,13 +69,13 @@ impl Importer<'_> {
         };
         let operands: Vec<_> = operands.iter().enumerate().map(widen).collect();
         let shapes: Vec<_> = operands.iter().map(|&x| self.graph[x].shape.clone()).collect();
-        let plan =
-            Plan::new(routine, &shapes, self.context.threads()).map_err(|error| match error {
-                xla_linalg::Error::NotBuilt => {
-                    Error::unimplemented("it needs the cargo feature `linalg`")
-                }
-                _ => Error::invalid_argument(error),
-            })?;
+        // This one only checks the shapes, and gives the results'.
+        let plan = Plan::new(routine, &shapes, 1).map_err(|error| match error {
+            xla_linalg::Error::NotBuilt => {
+                Error::unimplemented("it needs the cargo feature `linalg`")
+            }
+            _ => Error::invalid_argument(error),
+        })?;
         if self.setting == Setting::Buffers
             && let Some(graph) = small::graph(routine, &shapes)
         {
@@ -103,8 +102,7 @@ impl Importer<'_> {
         if let Some(results) = self.factorise_untransposed(routine, &operands)? {
             return Ok(results);
         }
-        let (name, results) = (name_of(routine), plan.results().to_vec());
-        self.call(name, Box::new(Factorisation { name, plan }), &operands, &results)
+        self.algorithm(Algorithm::Factorise(routine), &operands, plan.results())
     }
 
     /// Takes the mirror image of a problem whose operand is a transpose, which spares making that.
@@ -143,21 +141,5 @@ impl Importer<'_> {
             results[0] = self.transpose(results[0], &swap);
         }
         Ok(Some(results))
-    }
-}
-
-fn name_of(routine: Routine) -> &'static str {
-    match routine {
-        Routine::Cholesky { .. } => "cholesky",
-        Routine::TriangularSolve { .. } => "triangular-solve",
-        Routine::TridiagonalSolve { .. } => "tridiagonal-solve",
-        Routine::Lu => "lu",
-        Routine::Qr | Routine::PivotedQr => "qr",
-        Routine::FormQ | Routine::ApplyQ { .. } => "householder-product",
-        Routine::Eigh { .. } => "eigh",
-        Routine::Svd(_) => "svd",
-        Routine::Eig { .. } => "eig",
-        Routine::Schur => "schur",
-        _ => "factorisation",
     }
 }

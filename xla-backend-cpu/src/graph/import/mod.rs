@@ -1,13 +1,12 @@
-//! Turns HLO into a [`Graph`]: calls are inlined, tuples dissolve, and library kernels are picked.
+//! Turns HLO into a [`Graph`]: calls are inlined and tuples dissolve. Nothing here knows the device.
 
+mod algorithms;
 mod control;
 mod extremes;
 mod folds;
 mod indices;
 mod lapack;
-mod library;
 mod linalg;
-mod products;
 mod short_loops;
 mod small;
 mod sort;
@@ -21,10 +20,10 @@ use rustc_hash::FxHashSet;
 use xla_hlo::{Axis, BinaryOp, Computation, ComputationId, Instr, InstrId, Metadata, Module, Op};
 use xla_literal::Scalar;
 use xla_service::Compilation;
-use xla_shape::{ArrayShape, Dims, ElementType, Shape};
+use xla_shape::{ArrayShape, Shape};
 
-use super::{ElementOp, Graph, Kind, Node, NodeId, Opaque};
-use crate::library::Context;
+use super::edit::{array, nothing};
+use super::{Edit, ElementOp, Fold, Graph, Kind, NodeId, Opaque};
 use crate::routine::Routine;
 use crate::{Result, unsupported};
 
@@ -32,30 +31,17 @@ use crate::{Result, unsupported};
 const MOST_NODES: usize = 20_000_000;
 
 /// The entry computation, with a parameter and a result for each leaf of its signature.
-pub(crate) fn import(
-    module: &Module,
-    compilation: &Compilation<'_>,
-    context: &Context,
-    fuses: bool,
-) -> Result<Graph> {
+pub(crate) fn import(module: &Module, compilation: &Compilation<'_>) -> Result<Graph> {
     let (graph, metadata) = Default::default();
-    let mut importer = Importer {
-        module,
-        compilation,
-        context,
-        fuses,
-        setting: Setting::Buffers,
-        graph,
-        metadata,
-    };
+    let mut importer = Importer { module, compilation, setting: Setting::Buffers, graph, metadata };
     let entry = module.entry();
     let arguments: Vec<_> =
         entry.parameters().iter().map(|&id| importer.parameters(&entry[id].shape)).collect();
     let result = importer.inline(entry, &arguments)?;
-    importer.finish(result.leaves())
+    Ok(importer.finish(result.leaves()))
 }
 
-/// An HLO value. A token is an empty array.
+/// An HLO value. A token is a leaf that holds no data.
 #[derive(Clone)]
 enum Tree {
     Leaf(NodeId),
@@ -73,12 +59,24 @@ enum Setting {
 struct Importer<'a> {
     module: &'a Module,
     compilation: &'a Compilation<'a>,
-    context: &'a Context,
-    fuses: bool,
     setting: Setting,
     graph: Graph,
     /// That of the instruction being imported.
     metadata: Metadata,
+}
+
+impl Edit for Importer<'_> {
+    fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    fn graph_mut(&mut self) -> &mut Graph {
+        &mut self.graph
+    }
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
 }
 
 impl Importer<'_> {
@@ -86,9 +84,8 @@ impl Importer<'_> {
         Self { setting, graph: Graph::default(), metadata: Metadata::default(), ..*self }
     }
 
-    fn finish(mut self, results: Vec<NodeId>) -> Result<Graph> {
-        let graph = Graph { results, ..std::mem::take(&mut self.graph) };
-        if self.setting == Setting::Buffers { self.with_products_chosen(graph) } else { Ok(graph) }
+    fn finish(self, results: Vec<NodeId>) -> Graph {
+        Graph { results, ..self.graph }
     }
 
     /// A computation of scalars, such as a reducer.
@@ -97,7 +94,7 @@ impl Importer<'_> {
         let arguments: Vec<_> =
             callee.parameters().iter().map(|&id| importer.parameters(&callee[id].shape)).collect();
         let result = importer.inline(callee, &arguments)?;
-        importer.finish(result.leaves())
+        Ok(importer.finish(result.leaves()))
     }
 
     fn inline(&mut self, computation: &Computation, arguments: &[Tree]) -> Result<Tree> {
@@ -115,7 +112,7 @@ impl Importer<'_> {
                 instr.operands.iter().map(|id| values[id.index()].clone()).collect();
             let is_read =
                 |element| reads.contains(&(id, None)) || reads.contains(&(id, Some(element)));
-            values.push(self.instruction(instr, &operands, arguments, &is_read)?);
+            values.push(self.instruction(computation, instr, &operands, arguments, &is_read)?);
         }
         Ok(values.swap_remove(computation.root().index()))
     }
@@ -123,12 +120,14 @@ impl Importer<'_> {
     /// `is_read` tells which elements of its result are.
     fn instruction(
         &mut self,
+        computation: &Computation,
         instr: &Instr,
         operands: &[Tree],
         arguments: &[Tree],
         is_read: &dyn Fn(usize) -> bool,
     ) -> Result<Tree> {
         let leaves = || operands.iter().flat_map(Tree::leaves).collect::<Vec<_>>();
+        let shape_of = |&operand: &InstrId| computation[operand].shape.clone();
         let devices = self.module.devices();
         let routine = match &instr.op {
             Op::Parameter { index, .. } => return Ok(arguments[*index].clone()),
@@ -137,7 +136,7 @@ impl Importer<'_> {
             Op::Copy | Op::OptimizationBarrier | Op::AddDependency => {
                 return Ok(operands[0].clone());
             }
-            Op::AfterAll => return Ok(Tree::Leaf(self.add(Kind::Splat(0), &[], token()))),
+            Op::AfterAll => return Ok(Tree::Leaf(self.add(Kind::Splat(0), &[], nothing()))),
             Op::Call(callee) | Op::Fusion { callee, .. } => {
                 return self.inline(&self.module[*callee], operands);
             }
@@ -146,7 +145,7 @@ impl Importer<'_> {
             }
             Op::Conditional(branches) => return self.conditional(branches, operands, &instr.shape),
             Op::Infeed(shape) => Routine::Infeed(shape.clone()),
-            Op::Outfeed => Routine::Outfeed(self.shape_of(&operands[0])?),
+            Op::Outfeed => Routine::Outfeed(shape_of(&instr.operands[0])),
             Op::ReplicaId => Routine::DeviceId(Axis::new(devices.partitions, devices.replicas)),
             Op::PartitionId => Routine::DeviceId(Axis::new(1, devices.partitions)),
             op @ Op::CustomCall(_) if let Some(exchange) = op.as_exchange() => Routine::Exchange(
@@ -160,11 +159,51 @@ impl Importer<'_> {
                 {
                     return Ok(Tree::assemble(&instr.shape, &mut results.into_iter()));
                 }
-                let shapes =
-                    operands.iter().map(|tree| self.shape_of(tree)).collect::<Result<_>>()?;
-                Routine::custom(call, shapes, self.compilation)?
+                Routine::custom(
+                    call,
+                    instr.operands.iter().map(shape_of).collect(),
+                    self.compilation,
+                )?
             }
-            _ => {
+            // These are taken to have no effect, so each is named.
+            Op::Constant(_)
+            | Op::Iota { .. }
+            | Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Compare(_)
+            | Op::Select
+            | Op::Clamp
+            | Op::Convert(_)
+            | Op::BitcastConvert(_)
+            | Op::ReducePrecision { .. }
+            | Op::Broadcast { .. }
+            | Op::Reshape(_)
+            | Op::Transpose(_)
+            | Op::Reverse(_)
+            | Op::Slice(_)
+            | Op::DynamicSlice(_)
+            | Op::DynamicUpdateSlice
+            | Op::Concatenate(_)
+            | Op::Pad(_)
+            | Op::Gather(_)
+            | Op::Scatter(_)
+            | Op::Dot(_)
+            | Op::Convolution(_)
+            | Op::Reduce { .. }
+            | Op::ReduceWindow { .. }
+            | Op::SelectAndScatter { .. }
+            | Op::Sort { .. }
+            | Op::TopK { .. }
+            | Op::Fft { .. }
+            | Op::Cholesky { .. }
+            | Op::TriangularSolve(_)
+            | Op::BatchNorm(_)
+            | Op::Rng { .. }
+            | Op::RngBitGenerator { .. }
+            | Op::Map(_)
+            | Op::CustomCall(_)
+            | Op::GetDimensionSize(_)
+            | Op::Collective(_) => {
                 let operands: smallvec::SmallVec<[NodeId; 4]> =
                     operands.iter().map(Tree::leaf).collect();
                 return self.array_op(instr, &operands);
@@ -259,6 +298,8 @@ impl Importer<'_> {
                 });
                 Kind::Concatenate(*dimension, ends.collect())
             }
+            Op::Dot(dot) => Kind::Fold(Fold::Dot(Arc::clone(dot))),
+            Op::Convolution(convolution) => Kind::Fold(Fold::Convolution(Arc::clone(convolution))),
             Op::Pad(padding) => Kind::Pad(Arc::clone(padding)),
             Op::Gather(gather) => return Ok(Some(self.gather(gather, operands, shape))),
             _ => return Ok(None),
@@ -284,37 +325,17 @@ impl Importer<'_> {
                 self.select_and_scatter(window, *select, *scatter, operands)
             }
             Op::Scatter(scatter) => self.scatter(scatter, operands, shapes),
-            Op::Dot(dot) => Ok(vec![self.dot(dot, operands, &shapes[0])]),
             Op::Cholesky { lower } => Ok(vec![self.cholesky(operands[0], *lower)?]),
             Op::TriangularSolve(solve) => Ok(vec![self.triangular_solve(*solve, operands)?]),
-            Op::Convolution(convolution) => {
-                Ok(vec![self.convolution(convolution, operands, &shapes[0])?])
-            }
             Op::Sort { dimension, comparator } => {
                 self.sort(*dimension, *comparator, operands, shapes)
             }
-            _ => self.library_op(op, operands, shapes),
+            &Op::TopK { k, largest } => self.top_k(k, largest, operands[0], shapes),
+            Op::Fft { kind, lengths } => {
+                Ok(vec![self.fft(*kind, lengths, operands[0], &shapes[0])?])
+            }
+            _ => Err(unsupported(op.name(), "it should have been expanded before the backend")),
         }
-    }
-
-    fn add(&mut self, kind: Kind, operands: &[NodeId], shape: ArrayShape) -> NodeId {
-        let metadata = self.metadata.clone();
-        self.graph.nodes.push(Node { kind, operands: operands.into(), shape, parts: 0, metadata })
-    }
-
-    /// Adds a node with any number of results, and gives those.
-    fn add_many(&mut self, kind: Kind, operands: &[NodeId], shapes: &[ArrayShape]) -> Vec<NodeId> {
-        let is_own_result = shapes.len() == 1 && !matches!(kind, Kind::Opaque(_));
-        let id = self.add(kind, operands, shapes.first().cloned().unwrap_or_else(token));
-        if is_own_result {
-            return vec![id];
-        }
-        self.graph.nodes[id].parts = shapes.len();
-        shapes
-            .iter()
-            .enumerate()
-            .map(|(i, shape)| self.add(Kind::Part(i), &[id], shape.clone()))
-            .collect()
     }
 
     fn opaque(
@@ -345,24 +366,6 @@ impl Importer<'_> {
         Tree::assemble(shape, &mut leaves.into_iter())
     }
 
-    fn splat(&mut self, shape: &ArrayShape, value: Scalar) -> NodeId {
-        self.add(Kind::Splat(value.to_bits(shape.element_type())), &[], shape.clone())
-    }
-
-    /// An elementwise op, whose scalar operands are broadcast.
-    fn element(&mut self, op: ElementOp, operands: &[NodeId], shape: &ArrayShape) -> NodeId {
-        let spread = |&operand: &NodeId| match self.graph[operand].shape.is_scalar() {
-            true => self.broadcast(operand, &[], shape.dims()),
-            false => operand,
-        };
-        let operands: Vec<_> = operands.iter().map(spread).collect();
-        self.add(Kind::Element(op), &operands, shape.clone())
-    }
-
-    fn convert(&mut self, x: NodeId, ty: ElementType) -> NodeId {
-        self.retype(ElementOp::Convert, x, ty)
-    }
-
     fn bitcast(&mut self, x: NodeId, shape: &ArrayShape) -> Result<NodeId> {
         let (from, to) = (self.graph[x].ty(), shape.element_type());
         if from == to
@@ -376,54 +379,6 @@ impl Importer<'_> {
             &[x],
             std::slice::from_ref(shape),
         )?[0])
-    }
-
-    fn retype(&mut self, op: ElementOp, x: NodeId, ty: ElementType) -> NodeId {
-        if self.graph[x].ty() == ty {
-            return x;
-        }
-        self.add(Kind::Element(op), &[x], self.graph[x].shape.with_element_type(ty))
-    }
-
-    fn reshape(&mut self, x: NodeId, dims: &[usize]) -> NodeId {
-        let x = self.graph.storage(x);
-        if self.graph[x].dims() == dims { x } else { self.view(Kind::Reshape, x, dims) }
-    }
-
-    fn transpose(&mut self, x: NodeId, permutation: &[usize]) -> NodeId {
-        let old = self.graph[x].dims();
-        let dims: Dims = permutation.iter().map(|&d| old[d]).collect();
-        if permutation.iter().filter(|&&d| old[d] != 1).is_sorted() {
-            return self.reshape(x, &dims);
-        }
-        self.view(Kind::Transpose(permutation.into()), x, &dims)
-    }
-
-    fn broadcast(&mut self, x: NodeId, dimensions: &[usize], dims: &[usize]) -> NodeId {
-        if self.graph[x].count() == dims.iter().product::<usize>() && dimensions.is_sorted() {
-            return self.reshape(x, dims);
-        }
-        self.view(Kind::Broadcast(dimensions.into()), x, dims)
-    }
-
-    fn view(&mut self, kind: Kind, x: NodeId, dims: &[usize]) -> NodeId {
-        let shape = array(self.graph[x].ty(), dims);
-        match self.graph[x].kind {
-            Kind::Splat(bits) => self.add(Kind::Splat(bits), &[], shape),
-            _ => self.add(kind, &[x], shape),
-        }
-    }
-
-    fn shape_of(&self, tree: &Tree) -> Result<Shape> {
-        match tree {
-            Tree::Leaf(id) if self.graph[*id].shape == token() => Ok(Shape::Token),
-            Tree::Leaf(id) => Ok(self.graph[*id].shape.clone().into()),
-            Tree::Tuple(elements) => {
-                let shapes =
-                    elements.iter().map(|tree| self.shape_of(tree)).collect::<Result<Vec<_>>>()?;
-                Ok(Shape::tuple(shapes).expect("an instruction had this shape"))
-            }
-        }
     }
 }
 
@@ -465,20 +420,10 @@ fn elements_read(computation: &Computation) -> FxHashSet<(InstrId, Option<usize>
     reads.filter(|&(id, _)| matches!(computation[id].op, Op::CustomCall(_))).collect()
 }
 
-/// The shape of an array with no more elements than one that the verifier has passed.
-fn array(ty: ElementType, dims: &[usize]) -> ArrayShape {
-    ArrayShape::new(ty, dims).expect("the verifier passed an array this large")
-}
-
-/// What stands for a token: an empty array, of a shape that programs have no use for.
-fn token() -> ArrayShape {
-    array(ElementType::U2, &[0, 0, 0, 0])
-}
-
 fn leaf_shapes(shape: &Shape) -> Vec<ArrayShape> {
     shape
         .leaves()
         .into_iter()
-        .map(|(_, leaf)| leaf.as_array().cloned().unwrap_or_else(token))
+        .map(|(_, leaf)| leaf.as_array().cloned().unwrap_or_else(nothing))
         .collect()
 }

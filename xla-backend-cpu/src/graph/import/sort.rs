@@ -1,4 +1,4 @@
-//! `sort`. A comparator that orders by one key lets the library sort without calling it.
+//! `sort`. A comparator that orders by one key lets a kernel sort without calling it.
 
 use std::sync::Arc;
 
@@ -8,11 +8,10 @@ use smallvec::SmallVec;
 use xla_hlo::{ComputationId, Direction};
 use xla_shape::{ArrayShape, ElementType};
 
-use super::library::sortable;
+use super::algorithms::sortable;
 use super::{Importer, Setting, array};
-use crate::graph::{ElementOp, Graph, Kind, NodeId, Opaque};
-use crate::library::{self, SortKey};
-use crate::{Result, unsupported};
+use crate::Result;
+use crate::graph::{Algorithm, Edit, ElementOp, Graph, Kind, NodeId, SortKey};
 
 impl Importer<'_> {
     pub(super) fn sort(
@@ -38,15 +37,14 @@ impl Importer<'_> {
                 self.convert(inputs[operands.len()], sortable(key.element_type));
             SortKey { element_type: sortable(key.element_type), ..key }
         });
-        let kernel =
-            library::sort(&shapes.iter().collect::<Vec<_>>(), dimension, key, self.context);
-        let kernel = kernel
-            .ok_or_else(|| unsupported("sort", format!("there is no kernel for {}", shapes[0])))?;
-        if key.is_some() {
-            return self.call("sort", kernel, &inputs, shapes);
-        }
-        let comparator = Arc::new(self.comparator_by_position(comparator, shapes));
-        self.opaque("sort", Opaque::SortBy { kernel: kernel.into(), comparator }, operands, shapes)
+        let sort = match key {
+            Some(key) => Algorithm::Sort { dimension, key },
+            None => {
+                let comparator = Arc::new(self.comparator_by_position(comparator, shapes));
+                Algorithm::SortBy { dimension, comparator }
+            }
+        };
+        self.algorithm(sort, &inputs, shapes)
     }
 
     /// Wraps a comparator of elements so that it takes whole arrays and two positions in them.
@@ -66,7 +64,7 @@ impl Importer<'_> {
             &elements,
             array(ElementType::Pred, &[1]),
         );
-        Graph { results: vec![less], ..importer.graph }
+        importer.finish(vec![less])
     }
 }
 

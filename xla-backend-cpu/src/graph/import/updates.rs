@@ -8,7 +8,7 @@ use xla_shape::{ArrayShape, Dims, ElementType};
 
 use super::{Importer, Setting};
 use crate::Result;
-use crate::graph::{Combiner, Kind, NodeId};
+use crate::graph::{Combiner, Edit, Kind, NodeId};
 
 impl Importer<'_> {
     pub(super) fn update(&mut self, operands: &[NodeId]) -> NodeId {

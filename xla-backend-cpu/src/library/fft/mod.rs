@@ -14,7 +14,7 @@ use xla_shape::{ArrayShape, Dims, ElementType};
 
 use self::columns::{Columns, LANES};
 use super::context::rows_per_task;
-use super::{Call, Context, Kernel, elements, elements_mut, out_of_memory};
+use super::{Call, Context, LibraryKernel, elements, elements_mut, out_of_memory};
 
 const PLANNED: &str = "the rows have the plan's lengths";
 
@@ -24,7 +24,7 @@ pub fn fft(
     lengths: &[usize],
     input: &ArrayShape,
     result: &ArrayShape,
-) -> Option<Box<dyn Kernel>> {
+) -> Option<Box<dyn LibraryKernel>> {
     let spectrum = if kind == FftKind::Irfft { input } else { result };
     match spectrum.element_type() {
         ElementType::C64 => Some(Box::new(Transform::<f32>::new(kind, lengths, spectrum))),
@@ -64,7 +64,7 @@ enum Last<T> {
     ToReal(Arc<dyn ComplexToReal<T>>),
 }
 
-impl<T: FftNum + bytemuck::Pod> Kernel for Transform<T> {
+impl<T: FftNum + bytemuck::Pod> LibraryKernel for Transform<T> {
     fn name(&self) -> &'static str {
         "fft"
     }

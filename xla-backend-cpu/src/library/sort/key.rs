@@ -5,17 +5,7 @@ use std::ops::{BitAnd, BitXor, Not, Shr};
 use xla_shape::ElementType;
 
 use super::radix::Word;
-
-/// The type of a sort's keys, and how they compare.
-#[derive(Clone, Copy, Debug)]
-pub struct SortKey {
-    /// `pred`, an integer of 8 bits or more, or a float of 16 or more.
-    pub element_type: ElementType,
-    /// Whether greater keys come first.
-    pub descending: bool,
-    /// Whether floats compare in total order, or else as in IEEE 754.
-    pub total_order: bool,
-}
+use crate::graph::SortKey;
 
 /// The bits of a key, as a signed integer.
 pub trait Bits:

@@ -11,12 +11,12 @@ use smallvec::SmallVec;
 use xla_service::Result;
 use xla_shape::ArrayShape;
 
-pub use self::key::SortKey;
 use self::key::{Bits, Order, with_bits};
 use self::radix::{Pair, Word};
 pub use self::top_k::top_k;
 use super::context::Batches;
-use super::{Call, Context, Input, Kernel, Less, elements, elements_mut};
+use super::{Call, Context, Input, Less, LibraryKernel, elements, elements_mut};
+use crate::graph::SortKey;
 
 /// Plans a sort of `operands`. With a `key`, one more input holds the keys; with none, the call
 /// must have a comparator.
@@ -25,7 +25,7 @@ pub fn sort(
     dimension: usize,
     key: Option<SortKey>,
     context: &Context,
-) -> Option<Box<dyn Kernel>> {
+) -> Option<Box<dyn LibraryKernel>> {
     let dims = operands[0].dims();
     let (length, stride) = (dims[dimension], dims[dimension + 1..].iter().product::<usize>());
     u32::try_from(length).ok()?;
@@ -64,7 +64,7 @@ struct Batch<'a> {
     outputs: SmallVec<[&'a mut [u8]; 4]>,
 }
 
-impl Kernel for Sort {
+impl LibraryKernel for Sort {
     fn name(&self) -> &'static str {
         if self.order.is_some() { "radix-sort" } else { "merge-sort" }
     }

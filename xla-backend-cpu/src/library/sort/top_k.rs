@@ -6,9 +6,10 @@
 use xla_service::Result;
 use xla_shape::ArrayShape;
 
-use super::key::{Bits, Order, SortKey, with_bits};
+use super::key::{Bits, Order, with_bits};
+use crate::graph::SortKey;
 use crate::library::context::Batches;
-use crate::library::{Call, Context, Kernel, elements, elements_mut};
+use crate::library::{Call, Context, LibraryKernel, elements, elements_mut};
 
 const BLOCK: usize = 32;
 
@@ -21,7 +22,7 @@ pub fn top_k(
     k: usize,
     largest: bool,
     context: &Context,
-) -> Option<Box<dyn Kernel>> {
+) -> Option<Box<dyn LibraryKernel>> {
     let key =
         SortKey { element_type: input.element_type(), descending: largest, total_order: true };
     let length = *input.dims().last()?;
@@ -38,7 +39,7 @@ struct TopK {
     batches: Batches,
 }
 
-impl Kernel for TopK {
+impl LibraryKernel for TopK {
     fn name(&self) -> &'static str {
         "top-k"
     }

@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use xla_service::{DeviceMemory, Error, ErrorKind, Event, EventTrigger, Result};
 
 use super::{DELETERS, Stage};
+use crate::abi::status::{code_of, kind_of};
 use crate::abi::{Header, Out};
 use crate::device::Device;
 use crate::queue;
-use crate::status::{code_of, kind_of};
 
 /// What one call of a handler can reach.
 pub(crate) struct Invocation<'a> {

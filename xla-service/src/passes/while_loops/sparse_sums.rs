@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use xla_hlo::{
-    ArrayShape, BinaryOp, Comparison, Computation, Dims, Direction, ElementType, Emitter, Gather,
+    ArrayShape, BinaryOp, Comparison, Computation, Dims, Direction, ElementType, Emitter,
     InferError, InstrId, Module, Op, Scatter, Shape,
 };
 
@@ -248,22 +248,7 @@ impl Writer<'_> {
                 self.e.add(Op::DynamicSlice(part.dims().into()), &[&[array], &starts[..]].concat())
             }
             Window::Scattered { scatter, indices, part } => {
-                let mut sizes = scatter.update_window_dims.iter().map(|&d| part.dims()[d]);
-                let is_single = |d| {
-                    scatter.inserted_window_dims.contains(&d)
-                        || scatter.input_batching_dims.contains(&d)
-                };
-                let size = |d| if is_single(d) { 1 } else { sizes.next().unwrap_or(1) };
-                let gather = Gather {
-                    offset_dims: scatter.update_window_dims.clone(),
-                    collapsed_slice_dims: scatter.inserted_window_dims.clone(),
-                    start_index_map: scatter.scatter_dims_to_operand_dims.clone(),
-                    operand_batching_dims: scatter.input_batching_dims.clone(),
-                    start_indices_batching_dims: scatter.scatter_indices_batching_dims.clone(),
-                    index_vector_dim: scatter.index_vector_dim,
-                    slice_sizes: (0..self.e.array(array)?.rank()).map(size).collect(),
-                };
-                self.e.add(Op::Gather(gather.into()), &[array, *indices])
+                self.e.add(Op::Gather(scatter.as_gather(part.dims()).into()), &[array, *indices])
             }
         }
     }

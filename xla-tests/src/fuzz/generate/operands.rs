@@ -157,11 +157,7 @@ impl Generator<'_> {
         let mut random = Random::new(tag);
         let is_smooth = self.shared.is_smooth && ty.real_type().is_float();
         let values = std::iter::repeat_with(|| {
-            if is_smooth {
-                crate::fuzz::gradients::smooth_value(&mut random)
-            } else {
-                value(&mut random, ty)
-            }
+            if is_smooth { random.smooth_value() } else { value(&mut random, ty) }
         });
         let literal = Literal::from_scalars(shape.clone(), values).ok()?;
         let id = if self.nesting > 0 || kind < 20 {

@@ -2,7 +2,7 @@
 
 use xla_service::{Error, ErrorKind, Result};
 
-use crate::abi::{Out, OutSlice, Query};
+use super::{Out, OutSlice, Query};
 
 /// A `PJRT_Error`. Newer callers use the table at its start, and older ones the API's functions.
 #[repr(C)]

@@ -1,15 +1,12 @@
 //! Decides how each `dot` of a whole graph runs: as a generated loop, by tiles, or in the library.
 
-use std::sync::Arc;
-
 use cranelift_entity::SecondaryMap;
-use xla_hlo::{Dot, accumulator_type};
-use xla_shape::{ArrayShape, ElementType};
+use xla_hlo::accumulator_type;
+use xla_shape::ElementType;
 
-use super::{Importer, Setting};
-use crate::Result;
+use super::{Selector, tiles};
 use crate::fusion::cheap_nodes;
-use crate::graph::{Fold, Graph, Kind, Node, NodeId, Users, tiles};
+use crate::graph::{Edit, Fold, Graph, Kind, Node, NodeId, Users};
 use crate::library::{self, Start, View};
 
 /// Up to this many multiplications for each matrix, packing costs more than it saves.
@@ -25,34 +22,22 @@ const SHORT_SUM: usize = 4;
 /// So many ops are worth repeating in each product that reads their result, to spare storing it.
 const MOST_REPEATED_OPS: u32 = 12;
 
-impl Importer<'_> {
-    /// A product, for now as a fold. Operands that no kernel takes as they are get their conversions.
-    pub(super) fn dot(
-        &mut self,
-        dot: &Arc<Dot>,
-        operands: &[NodeId],
-        shape: &ArrayShape,
-    ) -> NodeId {
-        let [lhs, rhs] = [0, 1].map(|side| self.graph[operands[side]].ty());
-        let (ty, mut operands) = (shape.element_type(), [operands[0], operands[1]]);
-        let sums = accumulator_type(lhs, rhs, ty);
-        let mut result = shape.clone();
-        if (sums.is_float() || sums.is_complex()) && !library::multiplies([lhs, rhs, ty]) {
-            operands = operands.map(|x| self.convert(x, sums));
-            result = shape.with_element_type(sums);
-        }
-        let product = self.add(Kind::Fold(Fold::Dot(Arc::clone(dot))), &operands, result);
-        self.convert(product, ty)
+impl Selector<'_> {
+    /// The product of operands that have been converted to the type of its sums.
+    pub(super) fn widened_product(&mut self, node: Node, sums: ElementType) -> NodeId {
+        let operands = [0, 1].map(|side| self.convert(node.operands[side], sums));
+        let product = self.add(node.kind, &operands, node.shape.with_element_type(sums));
+        self.convert(product, node.shape.element_type())
     }
 
-    pub(super) fn with_products_chosen(&self, graph: Graph) -> Result<Graph> {
+    pub(super) fn with_products_chosen(&self, graph: Graph) -> Graph {
         match self.fuses {
-            true => self.choose_kernels(tiles::cut(graph, &|tile| self.choose_kernels(tile))?),
+            true => self.choose_kernels(tiles::cut(graph, &|tile| self.choose_kernels(tile))),
             false => self.choose_kernels(graph),
         }
     }
 
-    fn choose_kernels(&self, old: Graph) -> Result<Graph> {
+    fn choose_kernels(&self, old: Graph) -> Graph {
         let is_large = |id: NodeId| {
             let [_, rows, columns, depth] = old.product_sizes(id);
             depth > SHORT_SUM && (rows * columns).saturating_mul(depth) > SMALL_PRODUCT
@@ -63,36 +48,30 @@ impl Importer<'_> {
             .filter(|&(id, node)| matches!(node.kind, Kind::Fold(Fold::Dot(_))) && is_large(id));
         let products: Vec<_> = products.map(|(id, _)| id).collect();
         if products.is_empty() {
-            return Ok(old);
+            return old;
         }
         let streamed = if self.fuses { streamed_products(&old, &products) } else { Vec::new() };
         let was_overwritten = old.overwritten_arrays();
 
-        let mut this = self.nested(Setting::Buffers);
-        let mut new_ids = SecondaryMap::with_default(NodeId::from_u32(0));
         let mut is_overwritten = SecondaryMap::new();
-        for (id, mut node) in old.nodes {
-            node.operands.iter_mut().for_each(|operand| *operand = new_ids[*operand]);
-            new_ids[id] = if streamed.binary_search(&id).is_ok() {
+        self.rewrite(old, &mut |this, id, node| {
+            let new = if streamed.binary_search(&id).is_ok() {
                 this.streamed_product(node)
             } else if products.binary_search(&id).is_ok() {
-                this.library_product(node, &is_overwritten)?
+                this.library_product(node, &is_overwritten)
             } else {
                 this.graph.nodes.push(node)
             };
             if was_overwritten[id] {
-                is_overwritten[new_ids[id]] = true;
+                is_overwritten[new] = true;
             }
-        }
-        [this.graph.parameters, this.graph.results] =
-            [old.parameters, old.results].map(|ids| ids.iter().map(|&id| new_ids[id]).collect());
-        Ok(this.graph)
+            new
+        })
     }
 
     /// Its sums wait in its result, so that has their type.
     fn streamed_product(&mut self, node: Node) -> NodeId {
         let ([lhs, rhs], ty) = ([0, 1].map(|side| self.graph[node.operands[side]].ty()), node.ty());
-        self.metadata = node.metadata;
         let sums = self.add(
             node.kind,
             &node.operands,
@@ -106,10 +85,9 @@ impl Importer<'_> {
         &mut self,
         node: Node,
         is_overwritten: &SecondaryMap<NodeId, bool>,
-    ) -> Result<NodeId> {
+    ) -> NodeId {
         let Kind::Fold(Fold::Dot(dot)) = node.kind.clone() else { unreachable!("it is a product") };
         let (operands, shape) = ([node.operands[0], node.operands[1]], node.shape.clone());
-        self.metadata = node.metadata.clone();
         let fold = self.graph.nodes.push(node);
         let ([_, rows, columns, depth], ty) =
             (self.graph.product_sizes(fold), shape.element_type());
@@ -131,17 +109,17 @@ impl Importer<'_> {
             SMALL_PRODUCT
         };
         if (rows * columns).saturating_mul(depth) <= limit {
-            return Ok(fold);
+            return fold;
         }
         for [lhs, rhs] in [wide.clone().map(|each| self.before_widening(each, &can_wait)), wide] {
             if let Some(kernel) =
                 library::dot(&dot, &lhs.view, &rhs.view, &View::dense(&shape), self.context)
             {
                 let operands = [vec![lhs.source, rhs.source], lhs.starts, rhs.starts].concat();
-                return Ok(self.call("dot", kernel, &operands, &[shape])?[0]);
+                return self.call(kernel, &operands, &shape);
             }
         }
-        Ok(fold)
+        fold
     }
 
     /// An operand before a conversion that a product makes by itself, as it packs.
@@ -193,6 +171,15 @@ pub(super) struct Operand {
     pub view: View,
     /// The scalars that the view's `starts` stand for.
     starts: Vec<NodeId>,
+}
+
+/// If a node is a product of floats that no kernel takes as they are, the type of its sums.
+pub(super) fn type_to_widen_to(graph: &Graph, node: &Node) -> Option<ElementType> {
+    let Kind::Fold(Fold::Dot(_)) = node.kind else { return None };
+    let [lhs, rhs] = [0, 1].map(|side| graph[node.operands[side]].ty());
+    let sums = accumulator_type(lhs, rhs, node.ty());
+    ((sums.is_float() || sums.is_complex()) && !library::multiplies([lhs, rhs, node.ty()]))
+        .then_some(sums)
 }
 
 /// The products whose wide operand is best computed, or widened, in the loop that multiplies it.

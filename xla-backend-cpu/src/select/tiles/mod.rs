@@ -15,16 +15,13 @@ use cranelift_entity::SecondaryMap;
 
 use self::body::Tiled;
 use self::region::Finder;
-use super::{Fold, Graph, Kind, Node, NodeId, Opaque, Users};
+use crate::graph::{Fold, Graph, Kind, Node, NodeId, Opaque, Users};
 
 /// A smaller operand stays in the cache anyway.
 const LEAST_BYTES: usize = 2 << 20;
 
 /// The graph with its regions as [`Opaque::Tiles`]. `finish` completes the graph of a tile.
-pub(super) fn cut(
-    graph: Graph,
-    finish: &dyn Fn(Graph) -> crate::Result<Graph>,
-) -> crate::Result<Graph> {
+pub(super) fn cut(graph: Graph, finish: &dyn Fn(Graph) -> Graph) -> Graph {
     let large_sides = |(id, node): (NodeId, &Node)| {
         let is_product = matches!(node.kind, Kind::Fold(Fold::Dot(_))) && !graph.is_unrolled(id);
         let is_large = |operand: NodeId| {
@@ -35,7 +32,7 @@ pub(super) fn cut(
     };
     let mut candidates: Vec<_> = graph.nodes.iter().flat_map(large_sides).flatten().collect();
     if candidates.is_empty() {
-        return Ok(graph);
+        return graph;
     }
     // A product is in one region only. Attention's scores matter more than the queries that make them.
     candidates
@@ -61,9 +58,8 @@ pub(super) fn cut(
         if let Some((_, Tiled { inputs, outputs, bodies })) =
             regions.pop_if(|region| region.0 == id)
         {
-            let bodies =
-                bodies.into_iter().map(|(body, count)| Ok((Arc::new(finish(body)?), count)));
-            let kind = Kind::Opaque(Opaque::Tiles(bodies.collect::<crate::Result<_>>()?));
+            let bodies = bodies.into_iter().map(|(body, count)| (Arc::new(finish(body)), count));
+            let kind = Kind::Opaque(Opaque::Tiles(bodies.collect()));
             let operands = inputs.iter().map(|&input| new_ids[input]).collect();
             let (shape, metadata) = (outputs[0].1.clone(), node.metadata);
             let whole = new.nodes.push(Node {
@@ -92,5 +88,5 @@ pub(super) fn cut(
     }
     [new.parameters, new.results] =
         [graph.parameters, graph.results].map(|ids| ids.iter().map(|&id| new_ids[id]).collect());
-    Ok(new)
+    new
 }

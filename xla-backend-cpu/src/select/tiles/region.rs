@@ -6,7 +6,6 @@ use std::collections::{BTreeSet, BinaryHeap};
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
 
-use super::axes::can_be_cut;
 use crate::fusion::cheap_nodes;
 use crate::graph::{Fold, Graph, Kind, NodeId, Users};
 
@@ -147,4 +146,26 @@ impl<'a> Finder<'a> {
     fn is_product(&self, id: NodeId) -> bool {
         matches!(self.graph[id].kind, Kind::Fold(Fold::Dot(_))) && !self.graph.is_unrolled(id)
     }
+}
+
+fn can_be_cut(graph: &Graph, id: NodeId) -> bool {
+    use Kind::*;
+    let is_known = matches!(
+        graph[id].kind,
+        Splat(_)
+            | Iota(_)
+            | Element(_)
+            | Map(_)
+            | Broadcast(_)
+            | Reshape
+            | Transpose(_)
+            | Reverse(_)
+            | Slice(_)
+            | DynamicSlice
+            | Concatenate(..)
+            | Pad(_)
+            | Gather(_)
+            | Fold(self::Fold::Reduce(..) | self::Fold::Scan { .. } | self::Fold::Dot(_))
+    );
+    is_known && graph[id].parts == 0 && graph[id].count() > 0
 }

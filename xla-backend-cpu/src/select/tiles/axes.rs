@@ -19,28 +19,6 @@ pub(super) enum Need {
     Other,
 }
 
-pub(super) fn can_be_cut(graph: &Graph, id: NodeId) -> bool {
-    use Kind::*;
-    let is_known = matches!(
-        graph[id].kind,
-        Splat(_)
-            | Iota(_)
-            | Element(_)
-            | Map(_)
-            | Broadcast(_)
-            | Reshape
-            | Transpose(_)
-            | Reverse(_)
-            | Slice(_)
-            | DynamicSlice
-            | Concatenate(..)
-            | Pad(_)
-            | Gather(_)
-            | Fold(self::Fold::Reduce(..) | self::Fold::Scan { .. } | self::Fold::Dot(_))
-    );
-    is_known && graph[id].parts == 0 && graph[id].count() > 0
-}
-
 /// What a slice of a node along dimension `d` needs of the operand at `position`.
 pub(super) fn need(graph: &Graph, id: NodeId, d: usize, position: usize) -> Need {
     let (node, dims) = (&graph[id], graph[graph[id].operands[position]].dims());

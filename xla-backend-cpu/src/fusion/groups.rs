@@ -15,25 +15,26 @@ const MOST_OPS: usize = 600;
 const MOST_RESULTS: usize = 12;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct KernelId(u32);
-entity_impl!(KernelId);
+pub(super) struct GroupId(u32);
+entity_impl!(GroupId);
 
-struct Kernel {
+/// A [`Group`] that may still grow.
+struct Forming {
     roots: Vec<NodeId>,
     size: usize,
     /// Whether it can take more roots of its size, and run later than it would.
     is_open: bool,
     /// The first position at which another kernel reads a result.
     deadline: u32,
-    merged_into: Option<KernelId>,
+    merged_into: Option<GroupId>,
 }
 
 #[derive(Default)]
-pub(super) struct Kernels(PrimaryMap<KernelId, Kernel>);
+pub(super) struct Groups(PrimaryMap<GroupId, Forming>);
 
-impl Kernels {
-    pub fn open(&mut self, root: NodeId, is_open: bool) -> KernelId {
-        self.0.push(Kernel {
+impl Groups {
+    pub fn open(&mut self, root: NodeId, is_open: bool) -> GroupId {
+        self.0.push(Forming {
             roots: vec![root],
             size: 0,
             is_open,
@@ -43,31 +44,31 @@ impl Kernels {
     }
 
     /// The kernel that this one is now part of.
-    pub fn find(&self, mut id: KernelId) -> KernelId {
+    pub fn find(&self, mut id: GroupId) -> GroupId {
         while let Some(into) = self.0[id].merged_into {
             id = into;
         }
         id
     }
 
-    pub fn position(&self, id: KernelId) -> u32 {
+    pub fn position(&self, id: GroupId) -> u32 {
         self.0[id].roots[0].as_u32()
     }
 
-    pub fn is_full(&self, id: KernelId) -> bool {
+    pub fn is_full(&self, id: GroupId) -> bool {
         self.0[id].size >= MOST_OPS
     }
 
-    pub fn grow(&mut self, id: KernelId, ops: usize) {
+    pub fn grow(&mut self, id: GroupId, ops: usize) {
         self.0[id].size += ops;
     }
 
-    pub fn finish_before(&mut self, id: KernelId, position: u32) {
+    pub fn finish_before(&mut self, id: GroupId, position: u32) {
         self.0[id].deadline = self.0[id].deadline.min(position);
     }
 
     /// Adds a root if there is room, and says whether there was.
-    pub fn join(&mut self, id: KernelId, root: NodeId) -> bool {
+    pub fn join(&mut self, id: GroupId, root: NodeId) -> bool {
         let kernel = &mut self.0[id];
         let has_room =
             kernel.is_open && kernel.roots.len() < MOST_RESULTS && kernel.size < MOST_OPS;
@@ -76,7 +77,7 @@ impl Kernels {
     }
 
     /// Merges as many as possible of some kernels that have the same number of elements.
-    pub fn merge(&mut self, mut ids: SmallVec<[KernelId; 4]>) {
+    pub fn merge(&mut self, mut ids: SmallVec<[GroupId; 4]>) {
         ids.iter_mut().for_each(|id| *id = self.find(*id));
         ids.retain(|id| self.0[*id].is_open);
         ids.sort_unstable_by_key(|&id| std::cmp::Reverse(self.position(id)));
@@ -102,7 +103,7 @@ impl Kernels {
 
     pub fn into_groups(self) -> Vec<Group> {
         let whole = self.0.into_iter().rev().filter(|(_, kernel)| kernel.merged_into.is_none());
-        let group = |(_, Kernel { mut roots, size, .. })| {
+        let group = |(_, Forming { mut roots, size, .. })| {
             roots.sort_unstable_by(|a, b| b.cmp(a));
             Group { roots, size }
         };
