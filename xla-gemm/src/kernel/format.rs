@@ -94,7 +94,7 @@ pub struct Pack<'a> {
 }
 
 /// Packed lines of bytes, to be summed along the depth.
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), expect(dead_code))]
 pub struct Lines<'a> {
     pub format: &'a Format,
     pub first: *const u8,

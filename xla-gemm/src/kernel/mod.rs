@@ -11,7 +11,7 @@ mod amx;
 mod array;
 mod format;
 mod lift;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", target_feature = "neon")))]
 mod line_sums;
 mod matrix;
 mod matvec;

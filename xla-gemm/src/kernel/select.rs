@@ -75,6 +75,12 @@ impl Sum for i32 {
             {
                 &avx512::QUADS
             }
+            #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+            (InstructionSet::Neon, [1, 1])
+                if std::arch::is_aarch64_feature_detected!("dotprod") =>
+            {
+                &neon::QUADS
+            }
             _ => named!(set, PAIRS),
         }
     }

@@ -123,21 +123,20 @@ macro_rules! pair_kernel {
 }
 pub(super) use pair_kernel;
 
-/// A kernel for bytes, unsigned on the left and signed on the right. It has the output stage of
-/// `$pairs`.
-#[cfg(target_arch = "x86_64")]
+/// A kernel for bytes, of the type `$left` on the left and signed on the right. It has the output stage of `$pairs`.
+#[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", target_feature = "neon")))]
 macro_rules! quad_kernel {
     (
         $name:literal, $attribute:meta, [$vector:ty; $count:literal],
-        $rows:expr, $panels:expr, ..$pairs:ident
+        $left:ident, $rows:expr, $panels:expr, ..$pairs:ident
     ) => {{
-        use $crate::ElementType::{I8, U8};
+        use $crate::ElementType;
         use $crate::kernel::table::{compiled, tiles};
         use $crate::kernel::{Format, Kernel, Lines, Pack, line_sums};
         Kernel {
             name: $name,
-            left: Format::rows(U8, compiled!($attribute, $rows, (pack: &Pack<'_>))),
-            right: Format::panels(I8, compiled!($attribute, $panels, (pack: &Pack<'_>))),
+            left: Format::rows(ElementType::$left, compiled!($attribute, $rows, (pack: &Pack<'_>))),
+            right: Format::panels(ElementType::I8, compiled!($attribute, $panels, (pack: &Pack<'_>))),
             tiles: tiles!($attribute, [$vector; $count]),
             sum_lines: Some(compiled!(
                 $attribute,
@@ -148,5 +147,5 @@ macro_rules! quad_kernel {
         }
     }};
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", target_feature = "neon")))]
 pub(super) use quad_kernel;

@@ -153,7 +153,7 @@ unsafe fn step<V: Vector, const ROWS: usize, const VECTORS: usize>(
     unsafe {
         let mut right = [V::zero(); VECTORS];
         for vector in 0..VECTORS {
-            right[vector] = V::load(panel.add(places[vector]));
+            right[vector] = V::load(panel.add(places[vector])).arranged();
         }
         *panel = V::hide(panel.wrapping_offset(stride));
         for row in 0..ROWS {

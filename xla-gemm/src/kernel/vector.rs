@@ -28,6 +28,12 @@ pub trait Vector: Copy {
 
     unsafe fn add(self, other: Self) -> Self;
 
+    /// A vector of a panel, with its factors in the order that a tile's `add_product` wants.
+    #[inline(always)]
+    unsafe fn arranged(self) -> Self {
+        self
+    }
+
     /// Starts to bring the line at `address`, which may be any address, into the cache.
     #[inline(always)]
     fn prefetch<T>(_address: *const T) {}

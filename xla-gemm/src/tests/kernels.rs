@@ -24,17 +24,19 @@ fn square<T: Element, A: Accumulator>(set: InstructionSet, side: usize) -> (&'st
 #[test]
 fn each_instruction_set_runs_kernels_of_its_own() {
     use InstructionSet::*;
-    let has_vnni = cfg_select! {
+    let multiplies_bytes = cfg_select! {
         target_arch = "x86_64" => is_x86_feature_detected!("avx512vnni"),
+        target_arch = "aarch64" => std::arch::is_aarch64_feature_detected!("dotprod"),
         _ => false,
     };
     for set in sets() {
         let (vectors, bytes) = match set {
             Amx => ("avx512", "amx-i8"),
-            Avx512 if has_vnni => ("avx512", "avx512vnni-i8"),
+            Avx512 if multiplies_bytes => ("avx512", "avx512vnni-i8"),
             Avx512 | Avx512Bw => ("avx512", "avx512-i16"),
             AvxVnni => ("avx2", "avxvnni-i8"),
             Avx2 => ("avx2", "avx2-i16"),
+            Neon if multiplies_bytes => ("neon", "neondot-i8"),
             Neon => ("neon", "neon-i16"),
             Portable => ("portable", "portable-i16"),
         };

@@ -30,6 +30,7 @@ pub static QUADS: Kernel<i32> = quad_kernel!(
     "avxvnni-i8",
     target_feature(enable = "avx2,fma,avxvnni"),
     [Quads<__m256i>; 2],
+    U8,
     pack_integers::rows::<__m256i, u8, 4>,
     pack_integers::panels::<__m256i, i8, 4>,
     ..PAIRS

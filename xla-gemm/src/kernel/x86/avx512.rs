@@ -5,11 +5,11 @@ use std::arch::x86_64::*;
 use half::f16;
 
 use super::Quads;
-use super::square::{low_bits, panels, rows};
+use super::square::{low_bits, panels, rows, widen_to_f32, widen_to_f64};
+use crate::Element;
 use crate::kernel::Kernel;
 use crate::kernel::table::{float_kernel, pair_kernel, quad_kernel};
 use crate::kernel::vector::Rearrange;
-use crate::{Element, ElementType};
 
 pub static F32: Kernel<f32> = float_kernel!(
     "avx512-f32",
@@ -31,6 +31,7 @@ pub static QUADS: Kernel<i32> = quad_kernel!(
     "avx512vnni-i8",
     target_feature(enable = "avx512bw,avx512vl,avx512vnni"),
     [Quads<__m512i>; 4],
+    U8,
     rows::<u8>,
     panels::<i8>,
     ..PAIRS
@@ -83,35 +84,5 @@ impl Rearrange for __m512d {
     unsafe fn total(self) -> Self::Lane {
         // SAFETY: the caller checked the CPU.
         unsafe { _mm512_reduce_add_pd(self) }
-    }
-}
-
-/// # Safety
-/// The CPU must have AVX-512, and the elements in the mask be valid.
-#[inline(always)]
-pub unsafe fn widen_to_f32<S: Element>(source: *const S, mask: __mmask16) -> __m512 {
-    // SAFETY: the caller checked both.
-    unsafe {
-        match S::TYPE {
-            ElementType::F16 => _mm512_cvtph_ps(_mm256_maskz_loadu_epi16(mask, source.cast())),
-            ElementType::Bf16 => {
-                let words = _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(mask, source.cast()));
-                _mm512_castsi512_ps(_mm512_slli_epi32::<16>(words))
-            }
-            _ => _mm512_maskz_loadu_ps(mask, source.cast()),
-        }
-    }
-}
-
-/// # Safety
-/// As for [`widen_to_f32`].
-#[inline(always)]
-pub unsafe fn widen_to_f64<S: Element>(source: *const S, mask: __mmask8) -> __m512d {
-    // SAFETY: the caller checked both.
-    unsafe {
-        match S::TYPE {
-            ElementType::F32 => _mm512_cvtps_pd(_mm256_maskz_loadu_ps(mask, source.cast())),
-            _ => _mm512_maskz_loadu_pd(mask, source.cast()),
-        }
     }
 }

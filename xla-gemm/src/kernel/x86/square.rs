@@ -7,7 +7,6 @@ use std::arch::x86_64::*;
 
 use half::{bf16, f16};
 
-use super::avx512::{widen_to_f32, widen_to_f64};
 use crate::kernel::Pack;
 use crate::kernel::pack::is_run;
 use crate::{Element, ElementType};
@@ -306,4 +305,34 @@ unsafe fn interleave<P>(vectors: [__m512i; 16]) -> [__m512i; 16] {
         }
     }
     result
+}
+
+/// # Safety
+/// The CPU must have AVX-512, and the elements in the mask be valid.
+#[inline(always)]
+pub unsafe fn widen_to_f32<S: Element>(source: *const S, mask: __mmask16) -> __m512 {
+    // SAFETY: the caller checked both.
+    unsafe {
+        match S::TYPE {
+            ElementType::F16 => _mm512_cvtph_ps(_mm256_maskz_loadu_epi16(mask, source.cast())),
+            ElementType::Bf16 => {
+                let words = _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(mask, source.cast()));
+                _mm512_castsi512_ps(_mm512_slli_epi32::<16>(words))
+            }
+            _ => _mm512_maskz_loadu_ps(mask, source.cast()),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`widen_to_f32`].
+#[inline(always)]
+pub unsafe fn widen_to_f64<S: Element>(source: *const S, mask: __mmask8) -> __m512d {
+    // SAFETY: the caller checked both.
+    unsafe {
+        match S::TYPE {
+            ElementType::F32 => _mm512_cvtps_pd(_mm256_maskz_loadu_ps(mask, source.cast())),
+            _ => _mm512_maskz_loadu_pd(mask, source.cast()),
+        }
+    }
 }
