@@ -75,6 +75,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // There the first thread has half the stack that the deepest programs need, and others have enough.
+    if cfg!(windows) {
+        return std::thread::spawn(obey).join().unwrap_or(ExitCode::FAILURE);
+    }
+    obey()
+}
+
+fn obey() -> ExitCode {
     #[cfg(target_os = "linux")]
     memory::guard();
     let Cli { command, compiler } = Cli::parse();

@@ -63,8 +63,9 @@ pub(crate) fn on_elements(
         }
         _ if op.is_fma() => {
             let [a, b, c] = [a, b, c].map(|bits| value(bits).to_f64());
-            let single = || (a as f32).mul_add(b as f32, c as f32).into();
-            Scalar::Float(if ty == ElementType::F32 { single() } else { a.mul_add(b, c) })
+            // Not the platform's: MinGW's rounds twice.
+            let single = || libm::fmaf(a as f32, b as f32, c as f32).into();
+            Scalar::Float(if ty == ElementType::F32 { single() } else { libm::fma(a, b, c) })
                 .to_bits(result)
         }
         _ => unreachable!("{} is not elementwise", op.name()),

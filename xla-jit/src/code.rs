@@ -7,6 +7,13 @@ use memmap2::{Mmap, MmapMut};
 
 use crate::{Error, Function, LaneFunction, Target, x86};
 
+/// On x86-64, generated code keeps System V's convention on any system. So on Windows, rustc saves the registers that
+/// its own convention keeps, here and in [`host`](crate::host).
+#[cfg(target_arch = "x86_64")]
+type Entry = extern "sysv64" fn(usize, usize, usize, usize);
+#[cfg(not(target_arch = "x86_64"))]
+type Entry = extern "C" fn(usize, usize, usize, usize);
+
 /// Compiles functions, one after another, into one piece of [`Code`].
 pub struct Compiler {
     assembler: Assembler,
@@ -25,7 +32,7 @@ enum Assembler {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Emitter {
-    /// For x86-64 with AVX2, FMA and F16C, on Unix.
+    /// For x86-64 with AVX2, FMA and F16C.
     Avx2,
     /// For any 64-bit CPU that Cranelift knows. On x86-64 it takes the feature `portable`.
     Portable,
@@ -92,11 +99,11 @@ impl Compiler {
             }
             Emitter::Avx512 => {
                 return Err(Error::UnsupportedCpu(
-                    "it is not x86-64 Unix with AVX-512 F, BW, DQ and VL",
+                    "it is not x86-64 with AVX-512 F, BW, DQ and VL",
                 ));
             }
             Emitter::Avx2 => {
-                return Err(Error::UnsupportedCpu("it is not x86-64 Unix with AVX2, FMA and F16C"));
+                return Err(Error::UnsupportedCpu("it is not x86-64 with AVX2, FMA and F16C"));
             }
             #[cfg(portable)]
             Emitter::Portable | Emitter::Sse => {
@@ -159,6 +166,16 @@ fn publish(_code: &[u8]) {
         // SAFETY: the range is mapped.
         unsafe { sys_icache_invalidate(_code.as_ptr(), _code.len()) };
     }
+    #[cfg(windows)]
+    {
+        #[link(name = "kernel32")]
+        unsafe extern "system" {
+            fn GetCurrentProcess() -> *mut u8;
+            fn FlushInstructionCache(process: *mut u8, start: *const u8, length: usize) -> i32;
+        }
+        // SAFETY: the range is mapped in this process.
+        unsafe { FlushInstructionCache(GetCurrentProcess(), _code.as_ptr(), _code.len()) };
+    }
 }
 
 impl Code {
@@ -173,8 +190,10 @@ impl Code {
         // SAFETY: the bytes are a whole function with this signature, which `Compiler::new` checked
         // that the CPU can run. The caller answers for the memory that it touches.
         unsafe {
-            let entry: extern "C" fn(usize, usize, usize, usize) =
-                std::mem::transmute(self.bytes(function).as_ptr());
+            // This core may have fetched what lay at that address before another core published the code.
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("isb", options(nostack, preserves_flags));
+            let entry: Entry = std::mem::transmute(self.bytes(function).as_ptr());
             entry(a, b, c, d);
         }
     }

@@ -59,14 +59,23 @@ impl fmt::Debug for LaneFunction {
     }
 }
 
-/// What `Op::Call` calls. The `Code` keeps `function` alive, and the block is in its stack frame.
-extern "C" fn run_lanes<const LANES: usize>(
-    function: &Named,
-    block: &mut Block<LANES>,
-    lanes: usize,
-) {
-    for lane in 0..lanes {
-        let results = (function.run)(std::array::from_fn(|row| block[row][lane]));
-        block.iter_mut().zip(results).for_each(|(row, result)| row[lane] = result);
-    }
+macro_rules! with_convention {
+    ($convention:literal) => {
+        /// What `Op::Call` calls. The `Code` keeps `function` alive, and the block is in its stack frame.
+        extern $convention fn run_lanes<const LANES: usize>(
+            function: &Named,
+            block: &mut Block<LANES>,
+            lanes: usize,
+        ) {
+            for lane in 0..lanes {
+                let results = (function.run)(std::array::from_fn(|row| block[row][lane]));
+                block.iter_mut().zip(results).for_each(|(row, result)| row[lane] = result);
+            }
+        }
+    };
 }
+
+#[cfg(target_arch = "x86_64")]
+with_convention!("sysv64");
+#[cfg(not(target_arch = "x86_64"))]
+with_convention!("C");

@@ -4,6 +4,7 @@ use xla_backend_cpu::{
     Client, CompileOptions, DebugOptions, Literal, Program, Stage, client, parse,
 };
 use xla_jit::Emitter;
+#[cfg(target_arch = "x86_64")]
 use xla_literal::compare::equal;
 
 fn compile(client: &Client, text: &str, choice: &str) -> xla_backend_cpu::Result<Program> {
@@ -12,12 +13,14 @@ fn compile(client: &Client, text: &str, choice: &str) -> xla_backend_cpu::Result
     client.compile_with(&parse(text).unwrap(), &options)
 }
 
+#[cfg(target_arch = "x86_64")]
 fn run(client: &Client, program: &Program, x: &Literal) -> Literal {
     let x = client.transfer_to_server(x).unwrap();
     let result = client.execute_with(program, [(&x).into()], &Default::default()).unwrap();
     client.transfer_to_client(&result).unwrap()
 }
 
+#[cfg(target_arch = "x86_64")]
 fn has_met_subnormals(program: &Program) -> bool {
     let steps = program.as_local().unwrap().steps().unwrap();
     steps.iter().flat_map(|step| &step.ops).any(|op| op == "(met subnormals)")
@@ -35,7 +38,7 @@ fn the_widest_emitter_is_the_default_but_not_for_little_work() {
         program.as_local().unwrap().stage_text(Stage::Asm).unwrap().contains("zmm")
     };
     let has_avx512 = Emitter::default() == Emitter::Avx512;
-    #[cfg(all(target_arch = "x86_64", unix))]
+    #[cfg(target_arch = "x86_64")]
     assert_eq!(has_avx512, is_x86_feature_detected!("avx512vl"));
     assert_eq!(uses_zmm(1000, ""), has_avx512);
     assert!(!uses_zmm(30, ""));
@@ -65,6 +68,7 @@ fn only_subnormals_make_a_kernel_take_its_detour() {
 }
 
 /// A filter whose state decays into the subnormal range, where rounding keeps it for good.
+#[cfg(target_arch = "x86_64")]
 fn ringing(rounds: usize) -> String {
     format!(
         "HloModule ringing

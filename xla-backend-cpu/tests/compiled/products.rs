@@ -25,7 +25,13 @@ fn small_products_are_generated_with_every_kind_of_edge() {
 #[test]
 fn the_rows_of_a_small_product_share_their_loads() {
     let loops = checked(&product("f32", [1, 4, 20, 48]), Stage::Loops);
-    let lanes = if Emitter::default() == Emitter::Avx512 { 48 } else { 24 };
+    let target = Emitter::default().target();
+    let lanes = match (target.vector_bytes(), target.vector_registers()) {
+        (64, 32) => 48,
+        (32, 16) => 24,
+        (16, 32) => 16,
+        _ => 12,
+    };
     let count = |op| loops.matches(&format!("f32x{lanes} = {op}")).count();
     assert_eq!((count("load"), count("muladd")), (1, 4), "{loops}");
 }

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::{ExternalName, LibCall};
-use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::isa::{CallConv, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{Context, FinalizedRelocTarget};
 
@@ -65,7 +65,9 @@ impl Assembler {
     /// Appends a verified function, and says where it lies.
     pub fn compile(&mut self, function: &Function) -> Result<Range<usize>, Error> {
         self.context.clear();
-        translate::translate(function, &mut self.context.func, self.isa.default_call_conv());
+        let is_x86 = cfg!(target_arch = "x86_64");
+        let convention = if is_x86 { CallConv::SystemV } else { self.isa.default_call_conv() };
+        translate::translate(function, &mut self.context.func, convention);
         let compiled = self
             .context
             .compile(&*self.isa, &mut Default::default())

@@ -59,6 +59,14 @@ fn check(name: &str, lanes: &[Lane], rounds: usize, formula: Formula) {
         let detour = results(builder().avoiding_subnormals(), emitter, lane, &words, formula);
         for (i, (direct, detour)) in direct.iter().zip(&detour).enumerate() {
             let operands = [0, 1, 2].map(|row| words[row * LANES * rounds + i]);
+            // Among several NaNs ARM prefers one that signals, which widening has made quiet.
+            let is_nan = |bits: u64| match lane {
+                Lane::F32 => f32::from_bits(bits as u32).is_nan(),
+                _ => f64::from_bits(bits).is_nan(),
+            };
+            if cfg!(target_arch = "aarch64") && is_nan(*direct) && is_nan(*detour) {
+                continue;
+            }
             assert_eq!(direct, detour, "{name} of {operands:x?} in {lane:?}");
         }
     }

@@ -328,6 +328,8 @@ fn prologue(assembler: &mut Assembler, zeroed_bytes: u32) -> usize {
     assembler.emit(Code::Cmp_r64_rm64, &[rsp, rax]);
     assembler.jump(Code::Ja_rel32_64, probe);
     assembler.emit(Code::Mov_r64_rm64, &[rsp, rax]);
+    // A call pushes below even this, and Windows has only the one page ready.
+    assembler.emit(Code::Test_rm64_r64, &[Operand::at(Register::RSP, 0), rax]);
 
     let zero = Operand::Reg(Register::YMM0);
     for offset in (0..zeroed_bytes as i32).step_by(32) {

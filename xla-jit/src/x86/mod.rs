@@ -20,7 +20,7 @@ pub(crate) use assembler::Assembler;
 
 /// The checks cover the operating system too, which has to save the registers.
 pub(crate) fn is_supported(_target: Target) -> bool {
-    #[cfg(all(target_arch = "x86_64", unix))]
+    #[cfg(target_arch = "x86_64")]
     return is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("fma")
         && is_x86_feature_detected!("f16c")
@@ -29,7 +29,7 @@ pub(crate) fn is_supported(_target: Target) -> bool {
                 && is_x86_feature_detected!("avx512bw")
                 && is_x86_feature_detected!("avx512dq")
                 && is_x86_feature_detected!("avx512vl"));
-    #[cfg(not(all(target_arch = "x86_64", unix)))]
+    #[cfg(not(target_arch = "x86_64"))]
     false
 }
 
