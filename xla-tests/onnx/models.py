@@ -67,8 +67,8 @@ def time_peer(model: Path, feed: Feed, threads: int, seconds: float) -> tuple[fl
     return first, median_time(lambda: session.run(None, feed), seconds), results
 
 
-def time_tract(model: Path, feed: Feed, seconds: float) -> float:
-    """Its Python package runs on one thread. NaN if it cannot run the model."""
+def time_tract(model: Path, feed: Feed, seconds: float) -> float | None:
+    """Its Python package runs on one thread. None if it cannot run the model."""
     try:
         loaded = tract.onnx().load(model)
         arrays = [feed[loaded.input_name(i)] for i in range(loaded.input_count())]
@@ -81,7 +81,7 @@ def time_tract(model: Path, feed: Feed, seconds: float) -> float:
         runnable = loaded.into_model().into_runnable()
         return median_time(lambda: runnable.run(arrays), seconds)
     except tract.TractError:
-        return float("nan")
+        return None
 
 
 def time_ours(
@@ -104,9 +104,10 @@ def main() -> int:
     parser.add_argument("--threads", default="1,2")
     parser.add_argument("--seconds", type=float, default=1.0)
     parser.add_argument("--tract", action="store_true", help="time that too, on its one thread")
+    parser.add_argument("--json", type=Path, metavar="OUT", help="also write the ratios to this file")
     parser.add_argument("only", nargs="?", default="", help="a part of models' names")
     args = parser.parse_args()
-    are_right = True
+    are_right, rows = True, []
     for threads in map(int, args.threads.split(",")):
         print(f"{threads} threads: ms ours and theirs, speed-up, that to a first result, error, over tract")
         ratios = []
@@ -123,13 +124,19 @@ def main() -> int:
             # differs from itself by 0.04 when its optimiser is off, and from the float model by 0.2.
             are_right &= bool(error < (0.15 if "quantized" in name else 1e-4))
             ratios.append(theirs / ours)
+            peers = {"ONNX Runtime": ratios[-1]}
+            if args.tract and threads == 1 and (seconds := time_tract(model, feed, args.seconds)):
+                peers["tract"] = seconds / ours
+            rows.append({"model": name, "sizes": sizes, "threads": threads, "ratios": peers})
             print(
                 f"{name:17}{sizes:9}{1e3 * ours:8.2f}{1e3 * theirs:8.2f}{ratios[-1]:6.2f}"
                 f"{their_first / our_first:6.2f}{error:9.1e}"
-                + (f"{time_tract(model, feed, args.seconds) / ours:7.2f}" if args.tract else ""),
+                + (f"{peers['tract']:7.2f}" if "tract" in peers else ""),
                 flush=True,
             )
         print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+    if args.json:
+        args.json.write_text(json.dumps(rows, indent=2) + "\n")
     return 0 if are_right else 1
 
 

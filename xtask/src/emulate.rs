@@ -1,12 +1,10 @@
 //! Tests the code for an x86 CPU that this machine may not have, under Bochs.
 
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Result, ensure};
-use serde_json::Value;
+use anyhow::Result;
 
-use crate::shell::{cargo, root, run, target_dir};
+use crate::shell::{executables, root, run, target_dir};
 
 /// Runs the tests of the matrix kernels and of the JIT, or with `fuzz` first the fuzzer.
 pub fn emulate(model: &str, arguments: &[&str]) -> Result<()> {
@@ -26,25 +24,11 @@ pub fn emulate(model: &str, arguments: &[&str]) -> Result<()> {
     };
     let folder = target_dir().join(format!("emulate-{}", std::process::id()));
     std::fs::create_dir_all(&folder)?;
-    for executable in executables(build)? {
+    for executable in executables(build, &[])? {
         std::fs::copy(&executable, folder.join(executable.file_name().unwrap_or_default()))?;
     }
     let outcome =
         run(Command::new(root().join("xtask/as-cpu")).arg(model).arg(&folder).arg(command));
     std::fs::remove_dir_all(folder)?;
     outcome
-}
-
-/// What a cargo command builds that can be run.
-fn executables(words: &str) -> Result<Vec<PathBuf>> {
-    let options = ["--release", "--message-format=json-render-diagnostics"];
-    let output = cargo(words).args(options).stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "`cargo {words}` failed");
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
-    let messages = messages.collect::<Result<Vec<_>, _>>()?;
-    Ok(messages
-        .iter()
-        .filter_map(|message| message["executable"].as_str())
-        .map(PathBuf::from)
-        .collect())
 }

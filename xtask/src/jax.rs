@@ -65,7 +65,7 @@ fn run_script(python: &Path, script: &str, arguments: &[&str]) -> Result<()> {
 }
 
 /// Builds it as a user's pip would. On Linux, `auditwheel` must agree with its tag.
-fn build_wheel() -> Result<PathBuf> {
+pub fn build_wheel() -> Result<PathBuf> {
     let (python, folder) =
         (python::with(&["auditwheel", "patchelf"])?, target_dir().join("plugin-wheel"));
     if folder.exists() {

@@ -1,12 +1,15 @@
 //! `cargo xtask`: the commands that check the workspace.
 
+mod cross;
 mod emulate;
 mod fuzz_parser;
+mod installs;
 mod jax;
 mod layering;
 mod python;
 mod semver;
 mod shell;
+mod valgrind;
 
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
@@ -41,12 +44,17 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
   emulate MODEL [fuzz] [ARGS]
                       Test the matrix kernels and the JIT, or fuzz, on an emulated CPU: sapphire_rapids,
                       corei7_icelake_u or corei7_skylake_x. Needs root on Debian
+  cross arm|windows|macos|wasm [ARGS]
+                      Test under QEMU or Wine, with ARGS as for `conformance`; or build for the other two
+  valgrind [ARGS]     Run the tests of unsafe code under valgrind; ARGS go to `cargo test`
+  readme              Run the README's shell examples
+  installs            Install from git, from `cargo package` and from the wheel, and run each
   interop             Drive `xla serve` from grpcio, with XLA's own descriptors (downloads 175 MB)
 
 `test-all`, `fuzz` and plain `lint` need only Rust; `semver` needs git and a C compiler too, and
 `fuzz-parser` a C++ compiler. The rest make a Python environment under target/, from the
 interpreter that PYTHON names, or for the newest JAX from NEWEST_PYTHON's (3.12 or later).
-`jax-plugin` and `two-hosts` need MPI, whose launcher MPIEXEC may name.
+`jax-plugin`, `readme` and `two-hosts` need MPI, whose launcher MPIEXEC may name.
 `conformance` records its cases on first use, unless it is given --cases DIR.";
 
 fn main() -> ExitCode {
@@ -76,6 +84,10 @@ fn main() -> ExitCode {
         ["fuzz", rest @ ..] => {
             run(cargo("run --release --package xla-tests --bin fuzz --").args(rest))
         }
+        ["valgrind", rest @ ..] => valgrind::check(rest),
+        ["readme", rest @ ..] => installs::run_readme(rest),
+        ["installs"] => installs::check(),
+        ["cross", system, rest @ ..] => cross::cross(system, rest),
         ["emulate", model, rest @ ..] => emulate::emulate(model, rest),
         ["fuzz-parser", parser, rest @ ..] => fuzz_parser::fuzz(parser, rest),
         ["interop", rest @ ..] => interop(rest),

@@ -29,32 +29,36 @@ const SCRIPT_FOLDERS: &[&str] = &[
 
 /// The interpreter of the workspace's virtual environment, once `packages` are installed in it.
 pub fn with(packages: &[&str]) -> Result<PathBuf> {
-    let python = environment("venv", "PYTHON", "3.11")?;
+    let python = environment(&target_dir().join("venv"), "PYTHON", "3.11")?;
     run(pip(&python, "install").args(packages))?;
     Ok(python)
 }
 
 /// The same for another environment, which has the newest release of each package.
 pub fn newest_with(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    const RECENT: &str = "import sys; sys.exit(sys.version_info < (3, 12))";
-    let home = format!("venv-{name}");
-    let python = environment(&home, "NEWEST_PYTHON", "3.12")?;
-    // On an older one, pip would quietly take an older JAX.
-    if run(Command::new(&python).args(["-c", RECENT])).is_err() {
-        std::fs::remove_dir_all(target_dir().join(home))?;
-        bail!("the newest JAX needs Python 3.12 or later; set NEWEST_PYTHON to choose one");
-    }
+    let python = newest_in(&target_dir().join(format!("venv-{name}")))?;
     run(pip(&python, "install --upgrade").args(packages))?;
     Ok(python)
 }
 
+/// The interpreter of an environment that can have the newest JAX.
+pub fn newest_in(home: &Path) -> Result<PathBuf> {
+    const RECENT: &str = "import sys; sys.exit(sys.version_info < (3, 12))";
+    let python = environment(home, "NEWEST_PYTHON", "3.12")?;
+    // On an older one, pip would quietly take an older JAX.
+    if run(Command::new(&python).args(["-c", RECENT])).is_err() {
+        std::fs::remove_dir_all(home)?;
+        bail!("the newest JAX needs Python 3.12 or later; set NEWEST_PYTHON to choose one");
+    }
+    Ok(python)
+}
+
 /// `variable` may name the interpreter to make it from.
-fn environment(folder: &str, variable: &str, least_version: &str) -> Result<PathBuf> {
-    let home = target_dir().join(folder);
+fn environment(home: &Path, variable: &str, least_version: &str) -> Result<PathBuf> {
     let python = home.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
     if !python.exists() {
         let system = std::env::var_os(variable).unwrap_or_else(|| "python3".into());
-        run(Command::new(system).args(["-m", "venv"]).arg(&home)).with_context(|| {
+        run(Command::new(system).args(["-m", "venv"]).arg(home)).with_context(|| {
             format!(
                 "this command needs Python {least_version} or later; set {variable} to choose one"
             )

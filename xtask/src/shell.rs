@@ -1,7 +1,7 @@
 //! Running other programs.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -47,4 +47,18 @@ pub fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot start `{line}`"))?;
     ensure!(status.success(), "`{line}` failed: {status}");
     Ok(())
+}
+
+/// What a cargo command builds that can be run.
+pub fn executables(words: &str, more: &[&str]) -> Result<Vec<PathBuf>> {
+    let options = ["--release", "--message-format=json-render-diagnostics"];
+    let output = cargo(words).args(options).args(more).stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "`cargo {words}` failed");
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    let messages = messages.collect::<Result<Vec<_>, _>>()?;
+    Ok(messages
+        .iter()
+        .filter_map(|message| message["executable"].as_str())
+        .map(PathBuf::from)
+        .collect())
 }

@@ -42,9 +42,9 @@ struct Options {
     /// Print one case, named as in a report, and run it in this process.
     #[arg(long)]
     case: Option<Case>,
-    /// Run in this process, and print each seed before it starts.
-    #[arg(long, hide = true)]
-    child: bool,
+    /// Run in this process, and print each seed before it starts. Nothing is shrunk.
+    #[arg(long)]
+    in_process: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -70,7 +70,7 @@ fn main() -> Result<ExitCode> {
             println!("{}", fuzzer.describe(case));
             run_here(&fuzzer, [case.clone()].into_iter())
         }
-        None if options.child => {
+        None if options.in_process => {
             run_here(&fuzzer, (options.seed..end).inspect(|seed| println!("{seed}")).map(Case::new))
         }
         None => supervise(&fuzzer, &options, end)?,
@@ -111,7 +111,7 @@ fn supervise(fuzzer: &Fuzzer, options: &Options, end: u64) -> Result<bool> {
     let (mut next, mut failures) = (options.seed, 0);
     while next < end && failures < options.failures {
         let range = [format!("--seed={next}"), format!("--programs={}", end - next)];
-        let mut process = child().arg("--child").args(range).spawn()?;
+        let mut process = child().arg("--in-process").args(range).spawn()?;
         let mut seed = next;
         for line in BufReader::new(process.stdout.take().context("no pipe")?).lines() {
             seed = line?.parse()?;
