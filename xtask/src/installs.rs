@@ -29,8 +29,9 @@ pub fn run_readme(arguments: &[&str]) -> Result<()> {
     }
     let home = TempDir::new()?;
     let python = python::newest_in(home.path())?;
-    let script = format!("source '{}'\n{script}", python.with_file_name("activate").display());
-    run(Command::new("bash").args(["-euvc", &script]).current_dir(root()))
+    let activate = python.with_file_name("activate");
+    let script = format!("source '{}'\nset -v\n{script}", activate.display());
+    run(Command::new("bash").args(["-euc", &script]).current_dir(root()))
 }
 
 fn shell_examples(markdown: &str) -> Result<String> {
