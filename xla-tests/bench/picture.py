@@ -43,9 +43,9 @@ def add(parent: Element, tag: str, text: str = "", **attributes: object) -> Elem
 def draw_panel(group: Element, panel: Panel, unit: int) -> None:
     peers = dict.fromkeys(peer for row in panel.values() for peer in row)
     for place, peer in enumerate(peers):
-        x = LABEL_WIDTH + 120 * place
+        x = LABEL_WIDTH + 150 * place
         add(group, "rect", x=x, y=TOP - 24, width=BAR, height=BAR, fill=COLOURS[peer])
-        add(group, "text", peer, x=x + BAR + 5, y=TOP - 14)
+        add(group, "text", f"over {peer}", x=x + BAR + 5, y=TOP - 14)
     for index, (model, row) in enumerate(panel.items()):
         middle = TOP + ROW * index + ROW // 2
         add(group, "text", model, x=LABEL_WIDTH - 8, y=middle + 4, text_anchor="end")
@@ -65,7 +65,7 @@ def draw(panels: list[Panel]) -> Element:
     svg = Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {width} {height}")
     svg.attrib |= {"font-family": "sans-serif", "font-size": "12", "fill": "#222"}
     add(svg, "rect", width=width, height=height, fill="white")
-    title = "How many times as fast as each peer, on one core"
+    title = "Our speed over each peer's, on one core"
     add(svg, "text", title, x=width // 2, y=20, text_anchor="middle", font_size=14)
     most = max(ratio for panel in panels for row in panel.values() for ratio in row.values())
     for place, panel in enumerate(panels):
