@@ -1,8 +1,8 @@
 //! The emitters, and the ways round subnormals: each can be forced, and shows that it ran.
 
-use xla_backend_cpu::{
-    Client, CompileOptions, DebugOptions, Literal, Program, Stage, client, parse,
-};
+#[cfg(target_arch = "x86_64")]
+use xla_backend_cpu::Literal;
+use xla_backend_cpu::{Client, CompileOptions, DebugOptions, Program, Stage, client, parse};
 use xla_jit::Emitter;
 #[cfg(target_arch = "x86_64")]
 use xla_literal::compare::equal;
