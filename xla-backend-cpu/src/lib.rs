@@ -37,11 +37,13 @@ use std::sync::Arc;
 
 use xla_gemm::Threads;
 pub use xla_service::{
-    Argument, CancelToken, Client, Cluster, CompileOptions, CustomCallFrame, Data, DebugOptions,
-    DeviceOptions, Error, ErrorKind, ExecuteOptions, Literal, Module, Program, Result, ShardedData,
-    ShardedProgram, Stage, parse,
+    Argument, CancelToken, Client, CompileOptions, CustomCallFrame, Data, DebugOptions,
+    DeviceOptions, Error, ErrorKind, ExecuteOptions, Literal, Module, Program, Result, Stage,
+    parse,
 };
 use xla_service::{Backend, Compilation, Device, Executable};
+#[cfg(feature = "cluster")]
+pub use xla_service::{Cluster, ShardedData, ShardedProgram};
 
 use settings::Settings;
 
@@ -71,7 +73,7 @@ impl CpuBackend {
         let count = devices[0].threads();
         // Devices that run together each borrow their share of one pool.
         let pool = || {
-            rayon::ThreadPoolBuilder::new()
+            rayon_core::ThreadPoolBuilder::new()
                 .num_threads(count)
                 .thread_name(|index| format!("xla-kernel-{index}"))
                 .build()

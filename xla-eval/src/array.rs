@@ -82,6 +82,13 @@ pub(crate) fn list<T>(items: impl ExactSizeIterator<Item = Result<T>>) -> Result
 
 /// A value of `shape`, an array or a tuple of arrays, whose arrays start as zeros and are written by `fill`.
 pub(crate) fn build(shape: &Shape, fill: impl FnOnce(&mut [Output<'_>]) -> Result<()>) -> Result {
+    build_once(shape, Box::new(fill))
+}
+
+type Fill<'a> = Box<dyn FnOnce(&mut [Output<'_>]) -> Result<()> + 'a>;
+
+/// Not generic, so that it is compiled once.
+fn build_once(shape: &Shape, fill: Fill<'_>) -> Result {
     let shapes = shape.arrays();
     let mut buffers = shapes
         .iter()

@@ -54,5 +54,5 @@ pub use instruction_set::InstructionSet;
 pub use layout::{Axis, Layout, Order};
 pub use matrix::{Matrix, MatrixMut, MatrixRef};
 pub use params::{Accumulation, Block, Channels, MulParams, Multiplier};
-pub use rayon::ThreadPool;
+pub use rayon_core::ThreadPool;
 pub use threads::{Busy, Threads};

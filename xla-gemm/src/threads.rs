@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use xla_float_mode::FloatMode;
 
 use crate::fork;
@@ -109,7 +109,7 @@ impl Threads {
     /// `count` threads in all, the caller's among them. With 1 or 0, none is ever started.
     pub fn new(count: usize) -> Self {
         Self {
-            shared: Shared::new(count.clamp(1, rayon::max_num_threads()), true),
+            shared: Shared::new(count.clamp(1, rayon_core::max_num_threads()), true),
             pool: OnceLock::new(),
         }
     }

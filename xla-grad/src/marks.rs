@@ -1,5 +1,6 @@
 //! Calls that change how they are differentiated. They are known by their callee's name, so everything else just runs them.
 
+use xla_hlo::ordering::Order;
 use xla_hlo::{
     BinaryOp, Computation, ComputationId, Emitter, InferError, InstrId, Module, Op, UnaryOp,
 };
@@ -87,7 +88,7 @@ pub(crate) fn flat_kinks(computation: &Computation) -> Vec<InstrId> {
             .then_some(distance)
     };
     let mut kinks: Vec<_> = computation.iter().filter_map(kink).collect();
-    kinks.sort();
+    kinks.order();
     kinks
 }
 

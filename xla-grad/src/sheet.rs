@@ -6,6 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::ops::{Add, Div, Mul, Neg, Range, Sub};
 use std::sync::Arc;
 
+use xla_hlo::ordering::Order;
 use xla_hlo::{
     ArrayShape, BinaryOp, Computation, ComputationId, Dims, Direction, ElementType, Emitter,
     InferError, Instr, InstrId, Metadata, Module, Op, Scalar, Shape, UnaryOp,
@@ -286,7 +287,7 @@ impl<'a> Term<'a> {
     /// The array whose dimension `places[i]` is this one's dimension `i`; or so ordered, if the places have gaps.
     pub fn untranspose(self, places: &[usize]) -> Self {
         let mut order: Dims = (0..places.len()).collect();
-        order.sort_by_key(|&d| places[d]);
+        order.order_by_key(|&d| places[d]);
         self.transpose(&order)
     }
 

@@ -2,6 +2,7 @@ use smallvec::SmallVec;
 use xla_literal::{Literal, Scalar};
 use xla_shape::{ArrayShape, Dims, ElementType, Shape};
 
+use crate::ordering::Order;
 use crate::{
     BinaryOp, Computation, ComputationId, Direction, InferError, Instr, InstrId, Metadata, Module,
     Op, SliceDim, UnaryOp, infer,
@@ -234,7 +235,7 @@ impl<'a> Emitter<'a> {
             &order.iter().map(|&dimension| to.dims()[dimension]).collect::<Dims>(),
         )?;
         let mut inverse: Dims = (0..order.len()).collect();
-        inverse.sort_by_key(|&position| order[position]);
+        inverse.order_by_key(|&position| order[position]);
         self.transpose(stored, &inverse)
     }
 }

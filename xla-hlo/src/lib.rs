@@ -41,6 +41,8 @@ pub mod interchange;
 mod module;
 mod names;
 mod op;
+#[doc(hidden)]
+pub mod ordering;
 mod parse;
 mod print;
 mod trim;

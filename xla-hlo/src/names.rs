@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use xla_shape::ElementType;
 
+use crate::ordering::Order;
 use crate::{Computation, InstrId, Module, Op};
 
 /// The words that XLA's lexer does not take as names, besides our element types.
@@ -39,7 +40,7 @@ impl Computation {
         let mut names: Vec<_> = self.iter().map(|(id, _)| name(id)).collect();
         // Arguments are given by name, so parameters have the first claim.
         let mut claims: Vec<_> = self.iter().zip(&mut names).collect();
-        claims.sort_by_key(|((_, instr), _)| !matches!(instr.op, Op::Parameter { .. }));
+        claims.order_by_key(|((_, instr), _)| !matches!(instr.op, Op::Parameter { .. }));
         make_unique(claims.into_iter().map(|(_, name)| name).collect());
         names
     }

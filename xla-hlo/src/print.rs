@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter, Write};
 
 use crate::interchange::{API_VERSIONS, Convention, Grouping, Tiling, Written};
 use crate::names::identifier;
+use crate::ordering::Order;
 use crate::*;
 
 /// HLO text. The flag `{:#}` leaves out metadata.
@@ -356,7 +357,7 @@ fn dimension_labels(dims: &ConvolutionDims) -> String {
             .enumerate()
             .map(|(i, &dimension)| (dimension, char::from_digit(i as u32, 10).unwrap_or('?')));
         let mut labels: Vec<_> = digits.chain(named).collect();
-        labels.sort_unstable();
+        labels.order();
         labels.into_iter().map(|(_, label)| label).collect()
     };
     format!(

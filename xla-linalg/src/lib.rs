@@ -61,7 +61,7 @@ pub enum Error {
     Operand { index: usize, shape: ArrayShape },
     #[error("the results or the workspace would exceed the address space")]
     TooLarge,
-    #[error("eigenvalues and singular values were left out of this build")]
+    #[error("the features of this build leave it out")]
     NotBuilt,
     #[error("the buffers do not have the sizes or the alignment of the plan's arrays")]
     Buffers,

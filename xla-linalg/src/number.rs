@@ -70,6 +70,12 @@ pub trait Real: Number<Part = Self> + Float + Into<f64> + xla_gemm::Accumulator 
     }
 }
 
+/// Too long to copy into each lane of a loop.
+#[inline(never)]
+fn divide<T: Number>(a: T, b: T) -> T {
+    T::rounded(xla_literal::math::complex::divide(a.widened(), b.widened()))
+}
+
 macro_rules! numbers {
     ($($real:ty),*) => {$(
         impl Real for $real {
@@ -130,7 +136,7 @@ macro_rules! numbers {
                 if divisor.im == 0.0 {
                     return self.unscale(divisor.re);
                 }
-                Self::rounded(xla_literal::math::complex::divide(self.widened(), divisor.widened()))
+                divide(self, divisor)
             }
         }
     )*};

@@ -48,7 +48,7 @@ impl Plan {
         let ranks = routine.operand_ranks();
         if operands.len() != ranks.len() {
             return Err(Error::OperandCount { found: operands.len(), wanted: ranks.len() });
-        } else if routine.is_spectral() && !cfg!(feature = "spectral") {
+        } else if !routine.is_built() {
             return Err(Error::NotBuilt);
         }
         let misfit = |index: usize| Error::Operand { index, shape: operands[index].clone() };
@@ -249,6 +249,8 @@ fn solve<T: Number>(routine: Routine, item: Item<'_>, tools: Tools<'_>) -> Resul
             let turned = if transposes == left { given.transposed() } else { given };
             triangular::run(item, tools, turned.conjugated_if(conjugates), left);
         }
+        // What follows is generic, so this keeps it from being compiled.
+        _ if !cfg!(feature = "factor") => unreachable!("the plan refused it"),
         Routine::Lu => lu::run::<T>(item, tools),
         Routine::Qr => qr::plain::<T>(item, tools),
         Routine::PivotedQr => qr::pivoted::<T>(item, tools),

@@ -74,6 +74,14 @@ impl Routine {
         matches!(self, Self::Eigh { .. } | Self::Svd(_) | Self::Eig { .. } | Self::Schur)
     }
 
+    pub(crate) fn is_built(self) -> bool {
+        match self {
+            Self::Cholesky { .. } | Self::TriangularSolve { .. } => true,
+            _ if self.is_spectral() => cfg!(feature = "spectral"),
+            _ => cfg!(feature = "factor"),
+        }
+    }
+
     /// Whether an operand's rows and columns go with those of the first. A vector is one column.
     pub(crate) fn accepts(
         self,

@@ -142,7 +142,13 @@ pub fn length<T: Number>(x: &[T]) -> T::Part {
     if square.is_finite() && square > T::Part::min_positive_value() / T::Part::epsilon().powi(2) {
         return Float::sqrt(square);
     }
+    scaled_length(parts)
+}
+
+#[cold]
+#[inline(never)]
+fn scaled_length<R: Real>(parts: &[R]) -> R {
     let scale = largest(parts).power_of_two_below();
     let square: f64 = parts.iter().map(|&part| (part / scale).into().powi(2)).sum();
-    T::Part::nearest(square.sqrt()) * scale
+    R::nearest(square.sqrt()) * scale
 }

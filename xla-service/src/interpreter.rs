@@ -121,8 +121,7 @@ impl Host for RunHost<'_> {
         let mut received =
             sources.iter().map(|_| Literal::zeros(value.shape())).collect::<Result<Vec<_>, _>>()?;
         let places = received.iter_mut().map(Literal::bytes_mut).collect::<Result<Vec<_>, _>>()?;
-        let sends = targets.iter().map(|&target| (target, value.bytes()));
-        self.runtime.participant()?.exchange(sends, sources.iter().copied().zip(places))?;
+        self.runtime.place()?.swap(self.runtime, value.bytes(), targets, sources, places)?;
         Ok(received)
     }
 

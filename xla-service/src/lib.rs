@@ -27,11 +27,13 @@
 //! - Compiling and running happen in IEEE's floating-point mode, whatever the caller's is.
 //! - Safe code cannot free a [`Buffer`] that work is using, nor race on it.
 //!
-//! A backend may have several devices. A [`Cluster`] runs one program on them, and on those of other processes.
+//! A backend may have several devices. With the feature `cluster`, a `Cluster` runs one program on them, and on those of
+//! other processes.
 
 mod backend;
 mod cancel;
 mod client;
+#[cfg(feature = "cluster")]
 mod cluster;
 mod compile;
 mod debug_options;
@@ -46,8 +48,9 @@ mod stream;
 pub use backend::{Backend, Executable, Stage, StepBuffer, StepInfo};
 pub use cancel::CancelToken;
 pub use client::{CacheStats, Client, Data, Program, Service};
-pub use cluster::{Cluster, Communicator, Member, Messages, ShardedData, ShardedProgram};
-pub use compile::{Compilation, CompileOptions, optimize, partition, pass_names, run_passes};
+#[cfg(feature = "cluster")]
+pub use cluster::{Cluster, Communicator, Messages, ShardedData, ShardedProgram, partition};
+pub use compile::{Compilation, CompileOptions, optimize, pass_names, run_passes};
 pub use debug_options::DebugOptions;
 pub use device::{
     CopyEngine, CustomCallFrame, CustomCallHandler, CustomCalls, Device, DeviceOptions,
@@ -55,7 +58,7 @@ pub use device::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use execute::{
-    Argument, ExecuteOptions, Frame, HostInterface, LocalExecutable, ResultMemory, Runtime,
+    Argument, ExecuteOptions, Frame, HostInterface, LocalExecutable, Member, ResultMemory, Runtime,
 };
 pub use interpreter::Interpreter;
 pub use memory::{

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use xla_hlo::ordering::Order;
 use xla_hlo::{Axis, BinaryOp, Dims, Sharding};
 
 /// One axis of the grid, by number.
@@ -79,7 +80,7 @@ impl Grid {
                 }
             }
         }
-        borders.sort_unstable();
+        borders.order();
         let mut atoms = Vec::new();
         for pair in borders.windows(2).rev() {
             let mut stride = pair[1];
@@ -245,7 +246,7 @@ impl Grid {
             (0..self.partitions).partition(|&p| held[p] == wanted[p]);
         let [sources, targets] = [held, wanted].map(|shards| {
             let mut sorted = moving.clone();
-            sorted.sort_by_key(|&partition| shards[partition]);
+            sorted.order_by_key(|&partition| shards[partition]);
             sorted
         });
         let pairs = sources.into_iter().zip(targets).chain(staying.iter().map(|&p| (p, p)));

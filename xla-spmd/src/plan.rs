@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use xla_hlo::BinaryOp;
+use xla_hlo::ordering::Order;
 
 use crate::graph::{Graph, Link};
 use crate::grid::{Atom, Atoms, Grid, Layout, Mask, mask_of};
@@ -31,7 +32,7 @@ impl<'a> Plan<'a> {
         let mut order: Vec<_> = (0..link.tensors.len())
             .filter(|&t| value(t).layout.split.iter().any(|atoms| !atoms.is_empty()))
             .collect();
-        order.sort_by_key(|&tensor| {
+        order.order_by_key(|&tensor| {
             (tensor < link.operands, Reverse(value(tensor).shape.byte_size()))
         });
         let following = |tensors: &mut dyn Iterator<Item = usize>| {

@@ -5,6 +5,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use xla_hlo::ordering::Order;
+
 use crate::graph::{Graph, Link, Value};
 use crate::grid::{Atom, Atoms, Grid, Layout, mask_of};
 use crate::rules::Rule;
@@ -73,7 +75,7 @@ fn pass_along(grid: &Grid, link: &Link, values: &mut [Value], changed: &mut Vec<
     let rule = &link.rule;
     // Where tensors disagree, the results and then the largest say how a factor is split.
     let mut tensors: Vec<_> = (0..link.tensors.len()).collect();
-    tensors.sort_by_key(|&tensor| {
+    tensors.order_by_key(|&tensor| {
         (tensor < link.operands, Reverse(values[link.tensors[tensor]].shape.element_count()))
     });
     let (mut splits, mut precedence) =
@@ -90,7 +92,7 @@ fn pass_along(grid: &Grid, link: &Link, values: &mut [Value], changed: &mut Vec<
         let value = &mut values[id];
         let mut open: Vec<_> =
             (0..dimensions.len()).filter(|&d| value.open >> d & 1 == 1).collect();
-        open.sort_by_key(|&d| dimensions[d].first().map(|&factor| precedence[factor]));
+        open.order_by_key(|&d| dimensions[d].first().map(|&factor| precedence[factor]));
         for d in open {
             let wanted = joined(grid, rule, &dimensions[d], &splits);
             let taken = value.layout.used() | value.forbidden | value.varying;

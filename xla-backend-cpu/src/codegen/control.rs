@@ -2,6 +2,7 @@
 
 use cranelift_entity::PrimaryMap;
 use indexmap::{IndexMap, IndexSet};
+use xla_hlo::ordering::Order;
 use xla_jit::{Address, Builder, Function, Lane, Memory, Value};
 use xla_shape::ElementType;
 
@@ -198,7 +199,7 @@ impl<'b> Emitter<'_, 'b> {
     fn carried(&self, state: &[BufferId]) -> Vec<(BufferId, Layout)> {
         let mut carried: Vec<_> =
             state.iter().filter_map(|&id| Some((id, self.layout(id)?))).collect();
-        carried.sort_by_key(|(_, layout)| layout.count);
+        carried.order_by_key(|(_, layout)| layout.count);
         let mut total = 0;
         carried.retain(|(_, layout)| {
             total += layout.count;

@@ -6,6 +6,8 @@
 use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
 
+use xla_hlo::ordering::Order;
+
 use super::Group;
 use crate::graph::NodeId;
 
@@ -80,7 +82,7 @@ impl Groups {
     pub fn merge(&mut self, mut ids: SmallVec<[GroupId; 4]>) {
         ids.iter_mut().for_each(|id| *id = self.find(*id));
         ids.retain(|id| self.0[*id].is_open);
-        ids.sort_unstable_by_key(|&id| std::cmp::Reverse(self.position(id)));
+        ids.order_by_key(|&id| std::cmp::Reverse(self.position(id)));
         ids.dedup();
         let Some((&first, rest)) = ids.split_first() else { return };
         let mut host = first;
@@ -104,7 +106,7 @@ impl Groups {
     pub fn into_groups(self) -> Vec<Group> {
         let whole = self.0.into_iter().rev().filter(|(_, kernel)| kernel.merged_into.is_none());
         let group = |(_, Forming { mut roots, size, .. })| {
-            roots.sort_unstable_by(|a, b| b.cmp(a));
+            roots.order_by_key(|&root| std::cmp::Reverse(root));
             Group { roots, size }
         };
         whole.map(group).collect()

@@ -11,6 +11,8 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use xla_hlo::ordering::Order;
+
 use crate::graph::{Fold, Graph, Kind, NodeId};
 pub(crate) use cheap::cheap_nodes;
 use groups::{GroupId, Groups};
@@ -157,7 +159,7 @@ impl Fuser<'_> {
             self.groups.merge(in_step.map(|each| each.kernel).collect());
         }
         uses.iter_mut().for_each(|each| each.kernel = self.groups.find(each.kernel));
-        uses.sort_unstable_by_key(|each| (self.groups.position(each.kernel), each.path));
+        uses.order_by_key(|each| (self.groups.position(each.kernel), each.path));
         uses.dedup_by(|repeat, kept| {
             kept.depth = kept.depth.max(repeat.depth);
             (repeat.kernel, repeat.path) == (kept.kernel, kept.path)

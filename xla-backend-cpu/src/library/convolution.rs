@@ -11,6 +11,7 @@
 
 use smallvec::SmallVec;
 use xla_gemm::{Axis, Layout};
+use xla_hlo::ordering::Order;
 use xla_hlo::{Convolution, WindowDim};
 use xla_service::Result;
 use xla_shape::{ArrayShape, Dims};
@@ -282,7 +283,7 @@ impl Arrays<'_> {
 
 /// The axis in each of two matrices, in the order that runs through the first one's memory.
 fn axes(mut dimensions: Vec<Shared>) -> [Axis; 2] {
-    dimensions.sort_by_key(|&(_, [stride, _])| std::cmp::Reverse(stride));
+    dimensions.order_by_key(|&(_, [stride, _])| std::cmp::Reverse(stride));
     [0, 1].map(|side| {
         Axis::nested(dimensions.iter().map(|&(length, strides)| (length, strides[side])))
     })

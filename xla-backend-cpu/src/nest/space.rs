@@ -2,6 +2,8 @@
 
 use cranelift_entity::EntityRef;
 
+use xla_hlo::ordering::Order;
+
 use super::{Affine, AtomId, Role};
 
 /// Each axis is a start plus multiples of its variables.
@@ -42,7 +44,7 @@ impl Space {
         };
         let mut vars: Vec<_> =
             axes.iter().enumerate().map(var).filter(|var| var.extent > 1).collect();
-        vars.sort_by_key(|var| var.role);
+        vars.order_by_key(|var| var.role);
         Self { starts: vec![0; axes.len()], vars, written_out: Vec::new() }
     }
 

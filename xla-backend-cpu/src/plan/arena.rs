@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 
+use xla_hlo::ordering::Order;
+
 use super::{Buffer, BufferId, Home, Instruction};
 use crate::{Result, unsupported};
 
@@ -31,7 +33,7 @@ pub(super) fn lay_out(
                 .flat_map(|&(first, last)| [(first, false, size, id), (last, true, size, id)]),
         );
     }
-    events.sort_unstable();
+    events.order();
     let mut arena = Arena::default();
     for (_, dies, size, id) in events {
         match buffers[id].home {

@@ -2,8 +2,8 @@
 
 use half::f16;
 
-use crate::Element;
 use crate::element::{Convert, Lane};
+use crate::{Element, ElementType};
 
 /// The most lanes in a vector.
 pub const MOST_LANES: usize = 16;
@@ -89,13 +89,29 @@ pub trait Rearrange: Vector {
     /// Like `widen`, but reads only `count` elements. The other lanes are zero.
     #[inline(always)]
     unsafe fn widen_some<S: Element>(source: *const S, count: usize) -> Self {
-        let mut lanes = [Self::Lane::default(); MOST_LANES];
-        for (index, lane) in lanes.iter_mut().enumerate().take(count) {
-            // SAFETY: the caller checked `count` elements.
-            *lane = Convert::convert(unsafe { *source.add(index) });
+        #[inline(always)]
+        fn converted<S: Element, L: Lane>(elements: &[S]) -> [L; MOST_LANES] {
+            let mut lanes = [L::default(); MOST_LANES];
+            for (lane, &element) in lanes.iter_mut().zip(elements) {
+                *lane = Convert::convert(element);
+            }
+            lanes
         }
-        // SAFETY: `lanes` holds a vector.
-        unsafe { Self::load(lanes.as_ptr()) }
+        /// Without an instruction for it, `f16` takes too much code to copy into each loop.
+        #[inline(never)]
+        fn converted_apart<S: Element, L: Lane>(elements: &[S]) -> [L; MOST_LANES] {
+            converted(elements)
+        }
+        // SAFETY: the caller checked `count` elements, and `lanes` holds a vector.
+        unsafe {
+            let elements = std::slice::from_raw_parts(source, count);
+            let lanes: [Self::Lane; MOST_LANES] = if S::TYPE == ElementType::F16 {
+                converted_apart(elements)
+            } else {
+                converted(elements)
+            };
+            Self::load(lanes.as_ptr())
+        }
     }
 
     /// Stores the first `count` lanes.

@@ -36,7 +36,7 @@ fn one_thread_means_the_caller() {
 
 #[test]
 fn helpers_come_from_a_supplied_pool_and_go_back() {
-    let pool = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap());
+    let pool = Arc::new(rayon_core::ThreadPoolBuilder::new().num_threads(2).build().unwrap());
     let threads = Threads::on_pool(Arc::clone(&pool));
     let (both, on_pool) = (Barrier::new(2), AtomicUsize::new(0));
     threads.parallel_for(2, &|_| {

@@ -1,5 +1,6 @@
 //! Matrix products and convolutions.
 
+use xla_hlo::ordering::Order;
 use xla_hlo::{
     Convolution, ConvolutionDims, Dims, Dot, ElementType, Op, WindowDim, accumulator_type,
 };
@@ -18,7 +19,7 @@ pub(super) fn dot<'a>(operands: &[Term<'a>], dot: &Dot, side: usize, g: Term<'a>
     let of_other = (operands[far], batch[far].clone(), free[far].clone());
     // What is left of the other operand comes in its own order.
     let mut pairs: Vec<_> = summed[far].iter().zip(summed[side]).collect();
-    pairs.sort();
+    pairs.order();
     let regained: Dims = pairs.iter().map(|pair| *pair.1).collect();
 
     // The order that needs no transpose afterwards, if there is one.

@@ -1,6 +1,7 @@
 //! `reduce`. A product is written out as a tree, and an unknown reducer as a loop, since it may depend on the order.
 
 use xla_hlo::Direction::Eq;
+use xla_hlo::ordering::Order;
 use xla_hlo::{BinaryOp, ComputationId, ElementType, Op, SliceDim};
 
 use super::{NOT_ELEMENTWISE, as_if};
@@ -39,7 +40,7 @@ pub(super) fn reduce<'a>(
         _ => as_if(step, seeds, |operands| {
             let (arrays, initial) = operands.split_at(operands.len() / 2);
             let mut order = dimensions.to_vec();
-            order.sort();
+            order.order();
             let length = order.iter().map(|&d| x.dims()[d]).product();
             let (order, dims) = ([&order[..], &kept].concat(), step.results[0].term.dims());
             let rows = arrays

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use xla_shape::{ArrayShape, Dims};
 
 use crate::BinaryOp;
+use crate::ordering::Order;
 
 /// A way to tell partitions apart: the one at `position` has the coordinate `position / stride % size`.
 ///
@@ -140,13 +141,13 @@ impl Sharding {
         }
         let mut used: Vec<_> = self.dimensions.iter().flatten().chain(&self.unreduced).collect();
         used.retain(|axis| axis.size > 1);
-        used.sort_by_key(|axis| axis.stride);
+        used.order_by_key(|axis| axis.stride);
         if used.windows(2).any(|pair| !pair[1].stride.is_multiple_of(end(pair[0]))) {
             return Err("a sharding uses an axis twice".into());
         }
         if let Some(order) = &self.order {
             let mut sorted = order.to_vec();
-            sorted.sort_unstable();
+            sorted.order();
             if !sorted.into_iter().eq(0..partitions) {
                 return Err(format!(
                     "a sharding does not list each of {partitions} partitions once"

@@ -17,7 +17,7 @@ const LEAST_PART: usize = 16 << 10;
 const MOST_PART: usize = 256 << 10;
 
 /// One device, in a run.
-pub(crate) struct Participant<'a> {
+pub(super) struct Participant<'a> {
     pub communicator: &'a dyn Communicator,
     pub device: usize,
     pub cancel: Option<&'a CancelToken>,

@@ -3,10 +3,11 @@
 mod collectives;
 mod communicator;
 mod fold;
+mod partition;
 mod program;
 mod rendezvous;
+mod seat;
 mod shards;
-mod team;
 mod values;
 
 use std::fmt;
@@ -16,14 +17,16 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-pub(crate) use self::collectives::Participant;
 pub use self::communicator::{Communicator, Messages};
+pub use self::partition::partition;
 pub use self::program::ShardedProgram;
+use xla_hlo::ordering::Order;
+
 use self::rendezvous::Rendezvous;
-pub use self::team::Member;
+use self::seat::Seat;
 pub use self::values::ShardedData;
 use crate::{
-    Argument, Backend, Client, Error, ErrorKind, ExecuteOptions, LocalExecutable, Result,
+    Argument, Backend, Client, Error, ErrorKind, ExecuteOptions, LocalExecutable, Member, Result,
     ScopedShapedBuffer,
 };
 
@@ -143,9 +146,17 @@ impl Cluster {
     /// [ordinal](Member::ordinal). Runs that span processes must start in the same order in each, and on one device they
     /// must not overlap. [`run`](Self::run) sees to all that.
     pub fn members(&self, executable: &LocalExecutable, devices: &[usize]) -> Result<Vec<Member>> {
+        Ok(self.convene(executable, devices)?.1)
+    }
+
+    fn convene(
+        &self,
+        executable: &LocalExecutable,
+        devices: &[usize],
+    ) -> Result<(Arc<Rendezvous>, Vec<Member>)> {
         let (module, local) = (executable.optimized_module(), self.local_devices());
         let mut sorted = devices.to_vec();
-        sorted.sort_unstable();
+        sorted.order();
         sorted.dedup();
         let wanted = module.devices().count();
         if sorted.len() != wanted
@@ -169,9 +180,13 @@ impl Cluster {
             network.map(|network| (network, devices.into())),
         ));
         let places = devices.iter().enumerate().filter(|(_, device)| local.contains(device));
-        Ok(places
-            .map(|(number, device)| Member::new(&rendezvous, number, device - local.start))
-            .collect())
+        let members = places
+            .map(|(number, device)| {
+                let (rendezvous, ordinal) = (Arc::clone(&rendezvous), device - local.start);
+                Member(Arc::new(Seat { rendezvous, number, ordinal }))
+            })
+            .collect();
+        Ok((rendezvous, members))
     }
 
     /// Runs `executable` on these devices, with one list of arguments for each that is in this process, and gives their
@@ -183,7 +198,7 @@ impl Cluster {
         arguments: Vec<Vec<Argument<'_, ScopedShapedBuffer>>>,
         options: &ExecuteOptions,
     ) -> Result<Vec<ScopedShapedBuffer>> {
-        let members = self.members(executable, devices)?;
+        let (rendezvous, members) = self.convene(executable, devices)?;
         if members.len() != arguments.len() {
             let (wanted, given) = (members.len(), arguments.len());
             return Err(Error::invalid_argument(format_args!(
@@ -198,7 +213,7 @@ impl Cluster {
                 .inspect_err(|error| member.leave(Some(error)));
             (member, own, arguments, options.clone().with_member(member.clone()))
         });
-        let Some((first, own, arguments, options)) = runs.next() else { return Ok(Vec::new()) };
+        let Some((_, own, arguments, options)) = runs.next() else { return Ok(Vec::new()) };
         let start =
             |(member, own, arguments, options): (&Member, Result<LocalExecutable>, _, _)| {
                 let stream =
@@ -217,7 +232,7 @@ impl Cluster {
         results
             .into_iter()
             .collect::<Result<_>>()
-            .map_err(|error| first.rendezvous().failure().unwrap_or(error))
+            .map_err(|error| rendezvous.failure().unwrap_or(error))
     }
 }
 

@@ -7,7 +7,9 @@ mod pipeline;
 use xla_hlo::{Module, Shape, Signature};
 
 pub use compilation::Compilation;
-pub use pipeline::{optimize, partition, pass_names, run_passes};
+#[cfg(feature = "cluster")]
+pub(crate) use pipeline::PROPAGATION;
+pub use pipeline::{optimize, pass_names, run_passes};
 
 use crate::error::catch_panic;
 use crate::{Backend, DebugOptions, Error, LocalExecutable, Result, Stage};

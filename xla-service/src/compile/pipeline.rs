@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use xla_hlo::Module;
-use xla_spmd::Strategy;
 
 use super::Compilation;
-use crate::error::catch_panic;
 use crate::passes::{
     algsimp, all_reduce_combiner, call_inliner, constant_folding, cse, dce, layouts, map_inline,
     reshape_mover, simplify_conditional, transpose_folding, tuple_simplifier, while_loops,
@@ -48,7 +46,7 @@ const MAX_ROUNDS: usize = 8;
 const INLINE: &str = "inline";
 
 /// Without it, a partitioner runs every op on whole arrays.
-const PROPAGATION: &str = "sharding-propagation";
+pub(crate) const PROPAGATION: &str = "sharding-propagation";
 
 /// Whether the name that a user `given` stands for `pass`.
 pub(super) fn covers(given: &str, pass: &str) -> bool {
@@ -66,20 +64,6 @@ pub fn pass_names(backend: Option<&dyn Backend>) -> Vec<&'static str> {
         }
     }
     names
-}
-
-/// What each device runs of a module with shardings. Any other module comes back as it is.
-pub fn partition(module: &Module, options: &DebugOptions) -> Result<Module> {
-    let _span = tracing::info_span!("partition").entered();
-    let is_disabled = options
-        .disabled_passes
-        .iter()
-        .chain(options.passes_disabled_if_known())
-        .any(|name| name == PROPAGATION);
-    let strategy = if is_disabled { Strategy::Replicate } else { Strategy::Propagate };
-    catch_panic("the partitioner", || {
-        xla_spmd::partition_with(module, strategy).map_err(Error::invalid_argument)
-    })
 }
 
 /// Verifies a module and runs the shared pipeline on it.

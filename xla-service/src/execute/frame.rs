@@ -6,7 +6,7 @@ use parking_lot::RwLockReadGuard;
 use smallvec::SmallVec;
 use xla_hlo::{ArrayShape, Exchange, Literal, Shape};
 
-use crate::cluster::Participant;
+use super::Place;
 use crate::{
     Allocator, Buffer, CancelToken, DeviceMemory, Error, ExecuteOptions, Member, Result,
     TransferManager,
@@ -125,22 +125,17 @@ impl<'a> Runtime<'a> {
         operand: &[u8],
         result: &mut [u8],
     ) -> Result<()> {
-        self.participant()?.run(exchange, shape, operand, result)
+        self.place()?.collective(self, exchange, shape, operand, result)
     }
 
-    pub(crate) fn participant(&self) -> Result<Participant<'a>> {
-        let member = self
-            .options
-            .member
-            .as_ref()
-            .ok_or_else(|| Error::invalid_argument("a collective needs the other devices"))?;
-        let cancel = self.options.cancel.as_ref();
-        Ok(Participant {
-            communicator: member.rendezvous(),
-            device: member.number(),
-            cancel,
-            allocator: self.allocator(),
-        })
+    pub(crate) fn place(&self) -> Result<&'a dyn Place> {
+        let place = self.options.member.as_ref().map(|member| &*member.0);
+        place.ok_or_else(|| Error::invalid_argument("a collective needs the other devices"))
+    }
+
+    #[cfg(feature = "cluster")]
+    pub(crate) fn cancel_token(&self) -> Option<&'a CancelToken> {
+        self.options.cancel.as_ref()
     }
 
     /// Blocks until the host has fed a value, which must be of `shape`, or the run is cancelled.

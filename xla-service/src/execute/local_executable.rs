@@ -306,7 +306,7 @@ impl LocalExecutable {
         results: &mut [DeviceMemory],
         options: &ExecuteOptions,
     ) -> Result<()> {
-        if options.member.as_ref().map_or(1, |member| member.rendezvous().device_count())
+        if options.member.as_ref().map_or(1, |member| member.0.device_count())
             != self.0.device_count
         {
             return Err(self.needs_its_devices());

@@ -3,6 +3,7 @@
 mod frame;
 mod interface;
 mod local_executable;
+mod member;
 mod queued;
 
 use std::any::Any;
@@ -13,9 +14,11 @@ pub use frame::{Frame, Runtime};
 pub use interface::HostInterface;
 pub use local_executable::LocalExecutable;
 pub(crate) use local_executable::{HoldsBuffer, no_such_device};
+pub use member::Member;
+pub(crate) use member::Place;
 pub use queued::ResultMemory;
 
-use crate::{CancelToken, Data, Member};
+use crate::{CancelToken, Data};
 
 /// One argument of an execution.
 #[derive(Debug)]
@@ -70,7 +73,7 @@ impl ExecuteOptions {
         Self { context: Some(Context(Arc::new(context))), ..self }
     }
 
-    /// Makes the run one device's part of a program for several. See [`Cluster::members`](crate::Cluster::members).
+    /// Makes the run one device's part of a program for several. See [`Member`].
     #[must_use]
     pub fn with_member(self, member: Member) -> Self {
         Self { member: Some(member), ..self }

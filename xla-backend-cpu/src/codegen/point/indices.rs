@@ -2,6 +2,7 @@
 
 use cranelift_entity::EntityRef;
 use smallvec::SmallVec;
+use xla_hlo::ordering::Order;
 use xla_jit::{Address, Lane, Value};
 use xla_shape::ElementType;
 
@@ -50,7 +51,7 @@ impl<'b> Point<'_, 'b> {
                 .map(|var| self.spans[var].depth)
                 .max()
         };
-        terms.sort_by_key(|&(atom, _)| depth(self.piece.atoms[atom].vars));
+        terms.order_by_key(|&(atom, _)| depth(self.piece.atoms[atom].vars));
         terms.into_iter().map(|(atom, factor)| (self.scalar_atom(atom), factor)).collect()
     }
 

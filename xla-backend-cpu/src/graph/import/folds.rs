@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use xla_hlo::ordering::Order;
 use xla_hlo::{BinaryOp, ComputationId, SliceDim, Window, WindowDim};
 use xla_shape::{ArrayShape, Dims, ElementType};
 
@@ -36,7 +37,7 @@ impl Importer<'_> {
         shapes: &[ArrayShape],
     ) -> Result<Vec<NodeId>> {
         let mut dimensions = dimensions.clone();
-        dimensions.sort_unstable();
+        dimensions.order();
         if self.graph[operands[0]].count() == 0 {
             let initial = operands[shapes.len()..].iter();
             return Ok(initial

@@ -71,6 +71,9 @@ impl Importer<'_> {
         let shapes: Vec<_> = operands.iter().map(|&x| self.graph[x].shape.clone()).collect();
         // This one only checks the shapes, and gives the results'.
         let plan = Plan::new(routine, &shapes, 1).map_err(|error| match error {
+            xla_linalg::Error::NotBuilt if !cfg!(feature = "factor") => Error::unimplemented(
+                "it needs the cargo feature `linalg`; for all but eigenvalues and SVD, `factor` is enough",
+            ),
             xla_linalg::Error::NotBuilt => {
                 Error::unimplemented("it needs the cargo feature `linalg`")
             }

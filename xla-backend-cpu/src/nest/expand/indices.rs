@@ -1,6 +1,7 @@
 //! Division, bounds and run-time values in indices, decided from their ranges where possible.
 
 use xla_hlo::BinaryOp;
+use xla_hlo::ordering::Order;
 use xla_literal::Scalar;
 use xla_shape::ElementType;
 
@@ -111,7 +112,7 @@ impl Expander<'_> {
     pub(super) fn cut_at_borders(&self, index: &Affine, borders: &[i64]) -> Attempt<()> {
         let (low, high) = self.piece.range(index);
         let mut terms = index.terms.clone();
-        terms.sort_by_key(|term| std::cmp::Reverse(term.1.abs()));
+        terms.order_by_key(|term| std::cmp::Reverse(term.1.abs()));
         for (atom, factor) in terms {
             let Some(var) = self.var_of(atom) else { continue };
             let reach = factor * (self.piece.vars[var].0 - 1);
@@ -148,7 +149,7 @@ impl Expander<'_> {
         let extent = self.piece.vars[var].0;
         let mut points: Vec<_> =
             points.into_iter().filter(|point| (1..extent).contains(point)).collect();
-        points.sort_unstable();
+        points.order();
         points.dedup();
         match (1..=self.spare_pieces).contains(&points.len()) {
             true => Err(Stop::Refine(Refinement::Cut(var, points))),

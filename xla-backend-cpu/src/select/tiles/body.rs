@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use xla_hlo::ordering::Order;
 use xla_hlo::{BinaryOp, SliceDim};
 use xla_shape::{ArrayShape, Dims, ElementType};
 
@@ -90,7 +91,7 @@ impl Tiled {
         }
         let mut inputs: Vec<_> =
             builders.iter().flat_map(|builder| builder.inputs.keys().copied()).collect();
-        inputs.sort_unstable();
+        inputs.order();
         inputs.dedup();
         let bodies = builders.drain(..).map(|builder| builder.finish(&inputs)).collect();
         let outputs = region.outputs.iter().map(|&id| (id, graph[id].shape.clone())).collect();

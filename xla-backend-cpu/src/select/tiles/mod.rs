@@ -13,6 +13,8 @@ use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
 
+use xla_hlo::ordering::Order;
+
 use self::body::Tiled;
 use self::region::Finder;
 use crate::graph::{Fold, Graph, Kind, Node, NodeId, Opaque, Users};
@@ -36,7 +38,7 @@ pub(super) fn cut(graph: Graph, finish: &dyn Fn(Graph) -> Graph) -> Graph {
     }
     // A product is in one region only. Attention's scores matter more than the queries that make them.
     candidates
-        .sort_by_key(|&(id, side)| Reverse(graph[graph[id].operands[side]].shape.byte_size()));
+        .order_by_key(|&(id, side)| Reverse(graph[graph[id].operands[side]].shape.byte_size()));
     let users = Users::new(&graph);
     let (finder, mut is_taken) = (Finder::new(&graph, &users), SecondaryMap::<NodeId, bool>::new());
     let mut regions = Vec::new();
@@ -50,7 +52,7 @@ pub(super) fn cut(graph: Graph, finish: &dyn Fn(Graph) -> Graph) -> Graph {
             regions.push((region.last(), tiled));
         }
     }
-    regions.sort_by_key(|region| Reverse(region.0));
+    regions.order_by_key(|region| Reverse(region.0));
 
     let (mut new, mut new_ids) =
         (Graph::default(), SecondaryMap::with_default(NodeId::from_u32(0)));

@@ -4,6 +4,7 @@ use xla_shape::{Dims, Shape};
 
 use super::Census;
 use crate::interchange::Result;
+use crate::ordering::Order;
 use crate::{
     Axis, Collective, Emitter, Exchange, ExchangeKind, InferError, InstrId, MAX_DEVICES, Op,
     Sharding,
@@ -262,7 +263,7 @@ pub fn iota_list(dims: &[usize], permutation: &[usize]) -> std::result::Result<V
     let order: Dims =
         if permutation.is_empty() { (0..dims.len()).collect() } else { permutation.into() };
     let mut sorted = order.clone();
-    sorted.sort_unstable();
+    sorted.order();
     if !(1..=MAX_DEVICES).contains(&count)
         || dims.len() > 64
         || !sorted.into_iter().eq(0..dims.len())

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::ordering::Order;
 use crate::{Axis, MAX_DEVICES, Sharding, named_enum};
 
 /// The sharding of one array, as in `sharding={...}` and `OpSharding`.
@@ -60,7 +61,7 @@ impl Tiling {
             return Self::All(*only);
         }
         let mut positions: Vec<_> = (0..partitions).collect();
-        positions.sort_by_key(|&position| Axis::coordinate(&axes, position));
+        positions.order_by_key(|&position| Axis::coordinate(&axes, position));
         if let Some(order) = &sharding.order {
             positions.iter_mut().for_each(|position| *position = order[*position]);
         }
@@ -172,7 +173,7 @@ impl fmt::Display for Tiling {
         match axes_of(partitions) {
             Some(axes) => {
                 let mut sorted = axes.clone();
-                sorted.sort_by_key(|axis| std::cmp::Reverse(axis.stride()));
+                sorted.order_by_key(|axis| std::cmp::Reverse(axis.stride()));
                 write!(f, "<=[{}]", commas(sorted.iter().map(|axis| axis.size())))?;
                 let places = axes
                     .iter()

@@ -298,7 +298,7 @@ extern "C" fn schedule(
     if queue::is_in_forked_child() {
         run()
     } else {
-        rayon::spawn(run)
+        rayon_core::spawn(run)
     }
     None
 }
@@ -306,7 +306,11 @@ extern "C" fn schedule(
 extern "C" fn thread_count(
     Arguments(_, Ask(_, count)): &mut Arguments<Ask<'_, &mut Out<i64>>>,
 ) -> Outcome {
-    count.set(if queue::is_in_forked_child() { 1 } else { rayon::current_num_threads() as i64 });
+    count.set(if queue::is_in_forked_child() {
+        1
+    } else {
+        rayon_core::current_num_threads() as i64
+    });
     None
 }
 
