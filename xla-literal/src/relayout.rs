@@ -41,14 +41,18 @@ pub(crate) fn relayout(
     Ok(moved)
 }
 
+/// Leaves the others in the order of their strides.
+fn take_fastest(axes: &mut Vec<Axis>, stride: fn(&Axis) -> usize) -> Axis {
+    axes.sort_unstable_by_key(stride);
+    axes.remove(0)
+}
+
 /// Copies square tiles spanned by the fastest axis of each side, so that both sides use whole cache lines.
 fn copy<const WIDTH: usize>(source: &[u8], target: &mut [u8], mut axes: Vec<Axis>) {
     const TILE: usize = 32;
     let (source, target) = (source.as_chunks::<WIDTH>().0, target.as_chunks_mut::<WIDTH>().0);
-    axes.sort_by_key(|axis| axis.to);
-    let inner = axes.remove(0);
-    axes.sort_by_key(|axis| axis.from);
-    let outer = axes.remove(0);
+    let inner = take_fastest(&mut axes, |axis| axis.to);
+    let outer = take_fastest(&mut axes, |axis| axis.from);
 
     let mut index = Dims::from_elem(0, axes.len());
     loop {

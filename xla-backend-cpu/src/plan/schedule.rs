@@ -58,8 +58,8 @@ pub(super) fn order(
     }
 
     let key = |number: usize, waits: &[Waits]| (waits[number].preferred > 0, number);
-    let mut ready: BTreeSet<_> =
-        (0..units.len()).filter(|&n| waits[n].required == 0).map(|n| key(n, &waits)).collect();
+    let mut ready = BTreeSet::new();
+    ready.extend((0..units.len()).filter(|&n| waits[n].required == 0).map(|n| key(n, &waits)));
     let mut units: Vec<_> = units.into_iter().map(Some).collect();
     let mut ordered = Vec::with_capacity(units.len());
     while let Some((_, number)) = ready.pop_first() {

@@ -91,7 +91,8 @@ impl<'a> Finder<'a> {
         sources: &[NodeId],
         large: usize,
     ) -> Option<BTreeSet<NodeId>> {
-        let mut members: BTreeSet<_> = sources.iter().copied().chain([product]).collect();
+        let mut members = BTreeSet::new();
+        members.extend(sources.iter().copied().chain([product]));
         let mut pending: Vec<_> = members.iter().copied().collect();
         // These join once a later node has.
         let mut later_users = BinaryHeap::new();
