@@ -292,6 +292,7 @@ impl XlaBuilder {
 }
 
 impl State {
+    #[cfg(feature = "grad")]
     pub fn has_failed(&self) -> bool {
         self.error.is_some()
     }

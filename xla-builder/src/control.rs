@@ -40,6 +40,13 @@ impl Value<'_> {
     pub(crate) fn results(self, count: usize) -> Vec<Self> {
         if count == 1 { vec![self] } else { self.elements(count) }
     }
+
+    /// The same value, through which no gradient flows.
+    #[track_caller]
+    pub fn stop_gradient(self) -> Self {
+        let same = self.builder.closure(xla_hlo::WITHOUT_GRADIENT, &[self.shape()], |p| p[0]);
+        self.apply(Op::Call(same.id))
+    }
 }
 
 impl XlaBuilder {

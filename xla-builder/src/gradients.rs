@@ -182,15 +182,6 @@ impl XlaBuilder {
     }
 }
 
-impl Value<'_> {
-    /// The same value, through which no gradient flows.
-    #[track_caller]
-    pub fn stop_gradient(self) -> Self {
-        let same = self.builder.closure(Mark::StopGradient.name(), &[self.shape()], |p| p[0]);
-        self.apply(Op::Call(same.id))
-    }
-}
-
 fn shapes(values: &[Value<'_>]) -> Vec<Shape> {
     values.iter().map(|value| value.shape()).collect()
 }

@@ -25,6 +25,7 @@
 //! - Methods named after HLO ops number dimensions with `usize`. The conveniences take an `isize`
 //!   axis, which counts from the end when negative.
 //!
+//! The feature `grad` adds `XlaBuilder::grad` and the other derivatives.
 //! The feature `ndarray` adds `TryFrom` conversions between [`Literal`] and that crate's arrays.
 //!
 //! Invariant: a module that `build` returns passes the verifier.
@@ -37,10 +38,13 @@ mod devices;
 mod donation;
 mod effects;
 mod elementwise;
+#[cfg(feature = "grad")]
 mod gradients;
 mod indexing;
 mod linear_algebra;
 mod movement;
+#[cfg(not(feature = "grad"))]
+mod no_gradients;
 mod operators;
 mod reduction;
 mod scopes;

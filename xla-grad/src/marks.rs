@@ -21,7 +21,7 @@ impl Mark {
     /// The name to give the callee.
     pub fn name(self) -> &'static str {
         match self {
-            Self::StopGradient => "without_gradient",
+            Self::StopGradient => xla_hlo::WITHOUT_GRADIENT,
             Self::Recompute => "recomputed_for_gradient",
         }
     }

@@ -71,6 +71,10 @@ pub use xla_shape::{
     ArrayShape, Dims, ElementKind, ElementType, Layout, Shape, ShapeError, ShapeIndex,
 };
 
+/// The name of a callee whose results are constants to a gradient. Programs have these even where nothing differentiates them.
+#[doc(hidden)]
+pub const WITHOUT_GRADIENT: &str = "without_gradient";
+
 /// Defines an enum of plain variants, each with its spelling in HLO text.
 macro_rules! named_enum {
     ($(#[$meta:meta])* $enum:ident { $($(#[$doc:meta])* $variant:ident = $name:literal,)* }) => {

@@ -37,7 +37,7 @@ impl<'a, T: Copy> Mat<'a, T> {
         Self { first, dims, strides: [pitch, 1], is_conjugated: false, borrow: PhantomData }
     }
 
-    #[cfg(any(feature = "spectral", test))]
+    #[cfg(feature = "spectral")]
     pub fn dims(self) -> [usize; 2] {
         self.dims
     }

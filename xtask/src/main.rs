@@ -115,6 +115,8 @@ fn lint_rust(options: &[&str]) -> Result<()> {
         .args(["--", "-D", "warnings"])
         // Nothing is linked, so libFuzzer need not be built.
         .env("CUSTOM_LIBFUZZER_PATH", root().join("Cargo.toml")))?;
+    // The rest of the workspace turns on all their features.
+    run(&mut cargo("clippy --release -p xla-builder -p xla-backend-cpu -- -D warnings"))?;
     run(cargo("doc --release --workspace --lib --no-deps")
         .args(options)
         .env("RUSTDOCFLAGS", "-D warnings"))
