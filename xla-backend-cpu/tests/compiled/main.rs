@@ -2,6 +2,7 @@
 //! the plan that it becomes is pinned.
 
 mod complex;
+mod fft;
 mod fusion;
 mod growth;
 mod in_place;

@@ -44,11 +44,7 @@ impl<T: FftNum + bytemuck::Pod> Columns<T> {
         }
         let sign = if direction == FftDirection::Inverse { -1.0 } else { 1.0 };
         let roots = (0..length).map(|k| {
-            // Whole quarter turns are exact.
-            let (quarters, left) = (4 * k / length, 4 * k % length);
-            let angle = TAU * left as f64 / (4 * length) as f64;
-            let root = Complex::new(real::cos(angle), -real::sin(angle))
-                * (-Complex::<f64>::I).powu(quarters as u32);
+            let root = root_of_unity(k, length);
             Complex::new(number(root.re), number(-root.im))
         });
         (rest == 1).then(|| Self {
@@ -236,7 +232,14 @@ fn lanes<T>(lane: impl Fn(usize) -> T) -> [T; WIDTH] {
     [lane(0), lane(1), lane(2), lane(3), lane(4), lane(5), lane(6), lane(7)]
 }
 
+/// `k / length` of a turn, clockwise. Whole quarter turns are exact.
+pub(super) fn root_of_unity(k: usize, length: usize) -> Complex<f64> {
+    let (quarters, left) = (4 * k / length, 4 * k % length);
+    let angle = TAU * left as f64 / (4 * length) as f64;
+    Complex::new(real::cos(angle), -real::sin(angle)) * (-Complex::<f64>::I).powu(quarters as u32)
+}
+
 #[inline(always)]
-fn number<T: FftNum>(value: f64) -> T {
+pub(super) fn number<T: FftNum>(value: f64) -> T {
     T::from_f64(value).expect("any float has a nearest")
 }

@@ -1,22 +1,23 @@
-//! Fourier transforms, one dimension at a time, mostly through `rustfft` and `realfft`.
+//! Fourier transforms, one dimension at a time, mostly through `rustfft`.
 
 mod columns;
+mod planner;
+mod real;
 
 use std::sync::{Arc, OnceLock};
 
 use num_complex::Complex;
 use parking_lot::Mutex;
-use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
-use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
+use rustfft::{Fft, FftDirection, FftNum};
 use xla_hlo::FftKind;
 use xla_service::Result;
 use xla_shape::{ArrayShape, Dims, ElementType};
 
 use self::columns::{Columns, LANES};
+use self::planner::Planner;
+use self::real::Real;
 use super::context::rows_per_task;
 use super::{Call, Context, LibraryKernel, elements, elements_mut, out_of_memory};
-
-const PLANNED: &str = "the rows have the plan's lengths";
 
 /// Plans an `fft` over the last `lengths.len()` dimensions.
 pub fn fft(
@@ -60,8 +61,8 @@ enum Other<T> {
 /// The transform along the last dimension.
 enum Last<T> {
     Complex(Arc<dyn Fft<T>>),
-    FromReal(Arc<dyn RealToComplex<T>>),
-    ToReal(Arc<dyn ComplexToReal<T>>),
+    FromReal(Real<T>),
+    ToReal(Real<T>),
 }
 
 impl<T: FftNum + bytemuck::Pod> LibraryKernel for Transform<T> {
@@ -103,11 +104,8 @@ impl<T: FftNum + bytemuck::Pod> LibraryKernel for Transform<T> {
             }
             Last::FromReal(plan) => {
                 let sides = ((elements::<T>(input), length), (elements_mut(output), bins));
-                self.each_row(context, sides, bins + plan.get_scratch_len(), |from, to, room| {
-                    let (line, scratch) = room.split_at_mut(bins);
-                    let line = &mut bytemuck::cast_slice_mut(line)[..length];
-                    line.copy_from_slice(from);
-                    plan.process_with_scratch(line, to, scratch).expect(PLANNED);
+                self.each_row(context, sides, plan.room(), |from, to, room| {
+                    plan.forward(from, to, room)
                 })?;
                 self.other_dimensions(context, others, elements_mut(output))
             }
@@ -120,15 +118,8 @@ impl<T: FftNum + bytemuck::Pod> LibraryKernel for Transform<T> {
                     spectrum = copy;
                 }
                 let sides = ((spectrum, bins), (elements_mut::<T>(output), length));
-                self.each_row(context, sides, bins + plan.get_scratch_len(), |from, to, room| {
-                    let (line, scratch) = room.split_at_mut(bins);
-                    line.copy_from_slice(from);
-                    // A bin that is its own mirror image is real.
-                    line[0].im = T::zero();
-                    if length % 2 == 0 {
-                        line[length / 2].im = T::zero();
-                    }
-                    plan.process_with_scratch(line, to, scratch).expect(PLANNED);
+                self.each_row(context, sides, plan.room(), |from, to, room| {
+                    plan.inverse(from, to, room);
                     to.iter_mut().for_each(|point| *point = *point / divisor);
                 })
             }
@@ -225,15 +216,15 @@ impl<T: FftNum + bytemuck::Pod> Transform<T> {
                 FftKind::Ifft | FftKind::Irfft => FftDirection::Inverse,
             };
             let (&length, others) = self.lengths.split_last().expect("a transform has a dimension");
-            let mut planner = FftPlanner::new();
+            let mut planner = Planner::new();
             let last = match self.kind {
-                FftKind::Fft | FftKind::Ifft => Last::Complex(planner.plan_fft(length, direction)),
-                FftKind::Rfft => Last::FromReal(RealFftPlanner::new().plan_fft_forward(length)),
-                FftKind::Irfft => Last::ToReal(RealFftPlanner::new().plan_fft_inverse(length)),
+                FftKind::Fft | FftKind::Ifft => Last::Complex(planner.plan(length, direction)),
+                FftKind::Rfft => Last::FromReal(Real::new(length, direction, &mut planner)),
+                FftKind::Irfft => Last::ToReal(Real::new(length, direction, &mut planner)),
             };
             let other = |&length: &usize| match Columns::new(length, direction) {
                 Some(columns) if self.bins >= LANES / 2 => Other::SideBySide(columns),
-                _ => Other::Gathered(planner.plan_fft(length, direction)),
+                _ => Other::Gathered(planner.plan(length, direction)),
             };
             Plans { last, others: others.iter().map(other).collect() }
         }))

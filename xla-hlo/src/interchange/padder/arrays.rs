@@ -48,7 +48,7 @@ impl<'s, 'e> Site<'s, 'e> {
                 return site.refuse("a bounded dynamic size in an operand");
             };
             let mut sizes = vec![None; shape.rank()];
-            for (&(_, dimension), &size) in &value.sizes {
+            for &((_, dimension), size) in &value.sizes {
                 sizes[dimension] = Some(size);
                 site.limits.entry(size).or_insert(shape.dims()[dimension]);
             }

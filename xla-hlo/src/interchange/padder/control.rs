@@ -2,7 +2,7 @@
 
 use xla_shape::{ElementType, Shape};
 
-use super::{Padder, Pattern, Result, Value, pack, padded, unpack};
+use super::{Padder, Pattern, Result, Value, pack, padded, union, unpack};
 use crate::interchange::bounded::within;
 use crate::{ComputationId, Emitter, InferError, Instr, Op, Operands};
 
@@ -19,7 +19,7 @@ impl Padder<'_> {
             Op::Parameter { index, shape } => parameter(e, *index, shape, &parameters[*index])?,
             Op::Tuple => {
                 let sizes = operands.iter().enumerate().flat_map(|(position, element)| {
-                    element.sizes.iter().map(move |(place, &size)| (within(position, place), size))
+                    element.sizes.iter().map(move |(place, size)| (within(position, place), *size))
                 });
                 Value { padded: e.add(Op::Tuple, &padded(operands))?, sizes: sizes.collect() }
             }
@@ -78,7 +78,7 @@ impl Padder<'_> {
                 pairs.map(|(&id, argument)| (id, vec![argument.pattern()], wanted.clone()));
             requests.map(|request| self.version(e.module, request)).collect::<Result<Vec<_>>>()
         };
-        let any = versions(&Pattern::new())?.into_iter().flat_map(|(_, pattern)| pattern).collect();
+        let any = union(versions(&Pattern::new())?.into_iter().map(|(_, pattern)| pattern));
         let branches = versions(&any)?.into_iter().map(|(id, _)| id).collect();
         let operands = pack_each(e, operands)?;
         let result = e.add(Op::Conditional(branches), &operands)?;

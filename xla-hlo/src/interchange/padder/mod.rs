@@ -11,15 +11,14 @@ mod movement;
 mod reduction;
 mod reshape;
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use rustc_hash::FxHashMap;
 use xla_literal::Literal;
-use xla_shape::{Shape, ShapeIndex};
+use xla_shape::Shape;
 
 use self::arrays::Site;
 use super::bounded::{self, Place};
 use super::{Declared, Result};
+use crate::ordering::Order;
 use crate::{
     Computation, ComputationId, Emitter, InferError, Instr, InstrId, MAX_EXPANDED_SIZE, Metadata,
     Module, Op, Operands, VerifyError,
@@ -58,15 +57,22 @@ pub fn lower_bounded_sizes(
     crate::verify(&lowered).map(|()| lowered)
 }
 
-/// The dynamic dimensions of a value.
-type Pattern = BTreeSet<Place>;
+/// The dynamic dimensions of a value, in order.
+type Pattern = Vec<Place>;
+
+fn union(patterns: impl IntoIterator<Item = Pattern>) -> Pattern {
+    let mut all: Pattern = patterns.into_iter().flatten().collect();
+    all.order();
+    all.dedup();
+    all
+}
 
 /// A value of the old module, in the new one.
 #[derive(Clone)]
 struct Value {
     padded: InstrId,
-    /// Each is between 0 and its bound.
-    sizes: BTreeMap<Place, InstrId>,
+    /// In the order of their places. Each is between 0 and its bound.
+    sizes: Vec<(Place, InstrId)>,
 }
 
 /// A computation, the patterns of its parameters, and the dimensions of its result whose sizes are wanted in any case.
@@ -135,7 +141,7 @@ impl Padder<'_> {
         let mut new = Computation::new(old.name.clone());
         let e = &mut Emitter::new(module, &mut new);
         let result = self.instructions(e, old, parameters)?;
-        let pattern = &result.pattern() | wanted;
+        let pattern = union([result.pattern(), wanted.clone()]);
         let root = pack(e, &result, &pattern)?;
         new.set_root(root);
         let version = (module.push(new), pattern);
@@ -204,18 +210,20 @@ impl Padder<'_> {
 
 impl Value {
     fn fixed(padded: InstrId) -> Self {
-        Self { padded, sizes: BTreeMap::new() }
+        Self { padded, sizes: Vec::new() }
     }
 
     fn pattern(&self) -> Pattern {
-        self.sizes.keys().cloned().collect()
+        self.sizes.iter().map(|(place, _)| place.clone()).collect()
     }
 
     fn element(&self, e: &mut Emitter<'_>, position: usize) -> Result<Self> {
-        let start = |position: usize| (ShapeIndex::from(&[position][..]), 0);
-        let inside = self.sizes.range(start(position)..start(position + 1));
+        let start = |position| {
+            self.sizes.partition_point(|((index, _), _)| index.first() < Some(&position))
+        };
+        let inside = self.sizes[start(position)..start(position + 1)].iter();
         let sizes =
-            inside.map(|((index, dimension), &size)| ((index[1..].into(), *dimension), size));
+            inside.map(|((index, dimension), size)| ((index[1..].into(), *dimension), *size));
         Ok(Self { padded: e.element(self.padded, position)?, sizes: sizes.collect() })
     }
 }
@@ -231,9 +239,9 @@ fn pack(e: &mut Emitter<'_>, value: &Value, pattern: &Pattern) -> Result {
     }
     let mut elements = vec![value.padded];
     for place @ (index, dimension) in pattern {
-        elements.push(match value.sizes.get(place) {
-            Some(&size) => size,
-            None => {
+        elements.push(match value.sizes.binary_search_by(|(own, _)| own.cmp(place)) {
+            Ok(found) => value.sizes[found].1,
+            Err(_) => {
                 let array = e.shape(value.padded).subshape(index).and_then(Shape::as_array);
                 size_constant(e, array.expect("a pattern names arrays").dims()[*dimension])?
             }
@@ -248,7 +256,7 @@ fn unpack(e: &mut Emitter<'_>, packed: InstrId, pattern: &Pattern) -> Result<Val
     }
     let mut value = Value::fixed(e.element(packed, 0)?);
     for (position, place) in pattern.iter().enumerate() {
-        value.sizes.insert(place.clone(), e.element(packed, 1 + position)?);
+        value.sizes.push((place.clone(), e.element(packed, 1 + position)?));
     }
     Ok(value)
 }
@@ -265,7 +273,7 @@ fn zero_padding(e: &mut Emitter<'_>, value: &Value) -> Result {
         return Ok(value.padded);
     }
     let Some(count) = e.shape(value.padded).as_tuple().map(<[Shape]>::len) else {
-        let sizes: Vec<_> = value.sizes.iter().map(|(place, &size)| (place.1, size)).collect();
+        let sizes: Vec<_> = value.sizes.iter().map(|(place, size)| (place.1, *size)).collect();
         return arrays::mask_with_zeros(e, value.padded, &sizes);
     };
     let mut elements = Operands::new();
